@@ -1,0 +1,84 @@
+"""What the kernels take and give. Every array is C-ordered and has been checked by the caller."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbann.kernels.model import Array, Model
+
+# An ndarray of the model's dtype, what `Backend.borrow` returned, or for X also a `Sparse`.
+Matrix = Any
+
+
+class Sparse(NamedTuple):
+    """A matrix in compressed sparse rows."""
+
+    values: Array
+    columns: Array  # int32
+    starts: Array  # int64, one more than the rows
+    shape: tuple[int, int]
+
+
+class Data(NamedTuple):
+    """Rows with their targets."""
+
+    X: Matrix
+    y: Array  # the model's dtype, rows x `target_columns`; for softmax a column of class indices
+    weight: Array | None = None  # the model's dtype
+    rows: Array | None = None  # int32: use only these rows, in this order. For training alone.
+
+    @property
+    def size(self) -> int:
+        return int(self.X.shape[0]) if self.rows is None else len(self.rows)
+
+    @property
+    def total_weight(self) -> float:
+        if self.weight is None:
+            return float(self.size)
+        weight = self.weight if self.rows is None else self.weight[self.rows]
+        return float(weight.sum(dtype=np.float64))
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Candidates that are never stored: number i is `center + scale * noise(key, i)`.
+
+    The noise is standard normal, or uniform between 0 and 1. In a mirrored set, candidate 0 is the
+    center, and candidates 2k - 1 and 2k add and subtract noise(key, k).
+    """
+
+    center: Array
+    scale: Array
+    key: int  # 64 bits
+    start: int
+    count: int
+    normal: bool = False
+    mirrored: bool = False
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, part: slice) -> "Draws":
+        first, stop, _ = part.indices(self.count)
+        return replace(self, start=self.start + first, count=stop - first)
+
+
+class Scores(NamedTuple):
+    """The mean loss and the accuracy of each candidate, in float64."""
+
+    loss: Array
+    accuracy: Array
+
+    @classmethod
+    def from_sums(cls, model: Model, data: Data, loss: Array, right: Array) -> "Scores":
+        """Means from weighted sums over rows. A regression or a NaN loss has no accuracy."""
+        total = data.total_weight
+        accuracy = right / (total if model.classifies else np.nan)
+        accuracy[np.isnan(loss)] = np.nan
+        return cls(loss / total, accuracy)
+
+
+def key_words(key: int) -> tuple[int, int]:
+    """The low and the high half of a 64-bit key."""
+    return key & 0xFFFFFFFF, key >> 32

@@ -1,0 +1,69 @@
+"""The backend interface in NumPy. Work goes in chunks that fit the cache."""
+
+import numpy as np
+
+from numbann.kernels.interface import Backend, NonFiniteError
+from numbann.kernels.model import Array
+from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse
+from numbann.kernels.reference import generator, maths, passes
+from numbann.kernels.reference.train import NumpyTrainer, gather
+
+
+def stored(candidates: Matrix | Draws) -> Array:
+    return generator.candidates(candidates) if isinstance(candidates, Draws) else candidates
+
+
+class NumpyBackend(Backend):
+    trainer = NumpyTrainer
+
+    def all_finite(self, X: Matrix) -> bool:
+        values = X.values if isinstance(X, Sparse) else X.reshape(-1)
+        return all(np.isfinite(values[part]).all() for part in passes.chunks(len(values), 1))
+
+    def _checked(self, X: Matrix) -> Matrix:
+        if not self.all_finite(X):
+            raise NonFiniteError.of("X", self.model.dtype)
+        return passes.as_matrix(X)
+
+    @np.errstate(all="ignore")
+    def forward(self, params: Array, X: Matrix, out: Array) -> None:
+        model, X = self.model, self._checked(X)
+        params, layers = passes.fold(model, params, X.shape[0])
+        for rows in passes.row_chunks(model, X.shape[0]):
+            z = passes.logits(model, params, layers, X[rows])
+            out[..., rows, :] = maths.output(model, z).swapaxes(-1, -2)
+
+    @np.errstate(all="ignore")
+    def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
+        model, matrix = self.model, self._checked(data.X)
+        loss, right = np.zeros((2, len(candidates)))
+        for batch in passes.chunks(len(candidates), model.n_params):
+            params, layers = passes.fold(model, stored(candidates[batch]), data.size)
+            widest = max(layer.fan_out for layer in layers)
+            for rows in passes.chunks(data.size, widest, least=256):
+                X, y, weight = gather(data, matrix, rows)
+                for members in passes.chunks(len(params), widest * len(y)):
+                    z = passes.logits(model, params[members], layers, X)
+                    loss[batch][members] += passes.row_sum(maths.loss(model, z, y.T), weight)
+                    if model.classifies:
+                        hits = maths.is_right(model, z, y.T)
+                        right[batch][members] += passes.row_sum(hits, weight)
+        return Scores.from_sums(model, data, loss, right)
+
+    def sample(self, candidates: Matrix | Draws, out: Array) -> None:
+        for batch in passes.chunks(len(candidates), self.model.n_params):
+            out[batch] = stored(candidates[batch])
+
+    def weigh_noise(self, draws: Draws, weights: Array) -> Array:
+        total, index = np.zeros_like(draws.center), np.arange(1, len(weights) + 1)
+        for batch in passes.chunks(len(weights), self.model.n_params):
+            total += weights[batch] @ generator.noise(draws, index[batch])
+        return total
+
+    @np.errstate(all="ignore")
+    def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
+        X, loss, gradient = self._checked(data.X), 0.0, np.zeros_like(params)
+        for rows in passes.row_chunks(self.model, data.size):
+            part = passes.backpropagate(self.model, params, *gather(data, X, rows))
+            loss, gradient = loss + part[0], gradient + part[1]
+        return loss / data.total_weight, gradient / data.total_weight

@@ -1,0 +1,96 @@
+"""Activations, losses and update rules in NumPy, independent of the compiled formulas.
+
+Values are laid out as (..., units, rows), which keeps NumPy's inner loops long.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from numbann.kernels.model import Array, Model
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def sigmoid(z: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-z)))
+
+
+def selu(z: Array) -> Array:
+    return np.asarray(SELU_SCALE * (np.maximum(z, 0) + SELU_ALPHA * np.expm1(np.minimum(z, 0))))
+
+
+# Name: the activation of z, and its slope from z and the activation a.
+ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array, Array], Array]]] = {
+    "identity": (lambda z: z, lambda z, a: np.ones_like(z)),
+    "relu": (lambda z: np.maximum(z, 0), lambda z, a: z > 0),
+    "leaky_relu": (
+        lambda z: np.maximum(z, 0.01 * z),
+        lambda z, a: np.maximum(z > 0, z.dtype.type(0.01)),
+    ),
+    "sigmoid": (sigmoid, lambda z, a: a * (1 - a)),
+    "tanh": (np.tanh, lambda z, a: 1 - a * a),
+    "selu": (selu, lambda z, a: np.where(z > 0, SELU_SCALE, a + SELU_SCALE * SELU_ALPHA)),
+    "silu": (lambda z: z * sigmoid(z), lambda z, a: sigmoid(z) * (1 + z - a)),
+}
+
+
+def output(model: Model, z: Array) -> Array:
+    if model.output == "softmax":
+        terms = np.exp(z - z.max(axis=-2, keepdims=True))
+        return np.asarray(terms / terms.sum(axis=-2, keepdims=True))
+    return sigmoid(z) if model.output == "sigmoid" else np.exp(z) if model.output == "exp" else z
+
+
+def loss(model: Model, z: Array, y: Array) -> Array:
+    """Each row's loss."""
+    if model.output == "softmax":
+        z = z - z.max(axis=-2, keepdims=True)
+        of_label = z[..., y[0].astype(np.intp), np.arange(z.shape[-1])]
+        return np.asarray(np.log(np.exp(z).sum(axis=-2)) - of_label)
+    if model.loss == "cross_entropy":
+        each = np.maximum(z, 0) - z * y + np.log1p(np.exp(-np.abs(z)))
+    elif model.loss == "squared_error":
+        each = 0.5 * (output(model, z) - y) ** 2
+    elif model.loss == "absolute_error":
+        each = np.abs(z - y)
+    else:
+        each = y * (np.log(np.where(y > 0, y, 1)) - z) + np.exp(z) - y
+    return np.asarray(each.sum(axis=-2))
+
+
+def loss_gradient(model: Model, z: Array, y: Array) -> Array:
+    """The gradient of each row's loss with respect to z."""
+    a = output(model, z)
+    if model.output == "softmax":
+        return np.asarray(a - (y == np.arange(len(z))[:, None]))
+    if model.loss == "absolute_error":
+        return np.asarray(np.sign(a - y))
+    if model.output == "sigmoid" and model.loss == "squared_error":
+        return np.asarray((a - y) * a * (1 - a))
+    return np.asarray(a - y)
+
+
+def is_right(model: Model, z: Array, y: Array) -> Array:
+    """Whether each row is classified wholly right."""
+    if model.output == "softmax":
+        return np.asarray(z.argmax(axis=-2) == y[0])
+    return np.asarray(((z > 0) == (y > 0.5)).all(axis=-2))
+
+
+def sgd(gradient: Array, moments: Array, rate: float, momentum: float, nesterov: bool) -> Array:
+    """The change of the parameters. Updates the velocity, `moments[0]`."""
+    velocity = moments[0]
+    velocity *= momentum
+    velocity -= rate * gradient
+    return np.asarray(momentum * velocity - rate * gradient if nesterov else velocity)
+
+
+def adam(
+    gradient: Array, moments: Array, rate: float, betas: tuple[float, float], epsilon: float
+) -> Array:
+    """The change of the parameters. `rate` and `epsilon` carry the bias correction."""
+    mean, square = moments
+    mean += (1 - betas[0]) * (gradient - mean)
+    square += (1 - betas[1]) * (gradient * gradient - square)
+    return np.asarray(-rate * mean / (np.sqrt(square) + epsilon))

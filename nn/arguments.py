@@ -1,0 +1,122 @@
+"""Checks of the arguments that are not arrays."""
+
+import math
+import sys
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from numbann.kernels.formulas import ACTIVATIONS, HEADS
+from numbann.kernels.model import Model
+
+MAX_LAYERS = 1000
+MAX_WIDTH = 2**24  # float32 holds every class index up to here
+MAX_PARAMS = 2**28
+MAX_COUNT = 2**62
+
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+def integer(value: object, name: str, least: int = 1, most: int = MAX_COUNT) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not least <= int(value) <= most:
+        limit = f"at least {least}" if int(value) < least else f"at most {most:,}"
+        raise ValueError(f"{name} must be {limit}, not {value}")
+    return int(value)
+
+
+def number(value: object, name: str, least: float = -math.inf, below: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}")
+    if not least <= float(value) < below:
+        limit = f"at least {least:g}" if float(value) < least else f"below {below:g}"
+        raise ValueError(f"{name} must be {limit}, not {value}")
+    return float(value)
+
+
+def positive(value: object, name: str) -> float:
+    if (checked := number(value, name)) <= 0:
+        raise ValueError(f"{name} must be above 0, not {value}")
+    return checked
+
+
+def flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(value: object, name: str, options: Iterable[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(options)}, not {value!r}")
+    return str(value)
+
+
+def generator(random_state: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            "random_state must be None, an integer from 0 up, a Generator or a RandomState, "
+            f"not {random_state!r}"
+        ) from None
+
+
+def worker_count(n_jobs: int | None) -> int:
+    """As in scikit-learn, None defers to an enclosing `joblib.parallel_config`."""
+    if n_jobs is not None and integer(n_jobs, "n_jobs", least=-MAX_COUNT) == 0:
+        raise ValueError("n_jobs must not be 0: give a number of workers, or -1 for all")
+    if n_jobs is None and "joblib" not in sys.modules:
+        return 1
+    from joblib import effective_n_jobs
+
+    return int(effective_n_jobs(n_jobs))
+
+
+def float_type(value: Any) -> np.dtype[Any]:
+    for dtype in map(np.dtype, ("float32", "float64")):
+        if value is not None and dtype == value:
+            return dtype
+    raise ValueError(f"dtype must be float32 or float64, not {value!r}")
+
+
+def architecture(
+    sizes: Any, activation: Any, output: Any, loss: Any, bias: Any, dtype: Any
+) -> Model:
+    """The model that `Network`'s arguments describe."""
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+        raise TypeError(f"sizes must be a list of layer widths, such as [4, 16, 2], not {sizes!r}")
+    sizes = tuple(integer(size, "each of sizes", most=MAX_WIDTH) for size in sizes)
+    if not 1 <= len(sizes) - 1 <= MAX_LAYERS:
+        raise ValueError(
+            f"sizes must have 2 to {MAX_LAYERS + 1} entries (inputs, hidden layers, outputs), "
+            f"not {len(sizes)}"
+        )
+    hidden = len(sizes) - 2
+    if isinstance(activation, str) or not isinstance(activation, Iterable):
+        names = (choice(activation, "activation", ACTIVATIONS),) * hidden
+    else:
+        names = tuple(choice(name, "activation", ACTIVATIONS) for name in activation)
+    if len(names) != hidden:
+        raise ValueError(f"activation has {len(names)} names for {hidden} hidden layers")
+
+    output = choice(output, "output", dict(HEADS.keys()))
+    if output == "softmax" and sizes[-1] == 1:
+        raise ValueError(
+            "output='softmax' needs 2 or more outputs in sizes: for one output, use "
+            "output='sigmoid' to classify or output='identity' to regress"
+        )
+    losses = [name for owner, name in HEADS if owner == output]
+    loss = losses[0] if loss is None else choice(loss, f"loss for output={output!r}", losses)
+    model = Model(sizes, (*names, "identity"), output, loss, flag(bias, "bias"), float_type(dtype))
+    if model.n_params > MAX_PARAMS:
+        raise ValueError(
+            f"sizes gives {model.n_params:,} parameters, too many to train in memory: "
+            f"the limit is {MAX_PARAMS:,}"
+        )
+    return model

@@ -1,0 +1,436 @@
+"""The model API."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from numbann import arguments, distributions, evolution, inputs, search, storage, training
+from numbann.arguments import Seed, integer, positive
+from numbann.distributions import Distribution
+from numbann.kernels import BACKENDS, open_backend
+from numbann.kernels.interface import Backend, BackendUnavailableError
+from numbann.kernels.model import Array, Model, aligned_empty
+from numbann.kernels.operands import Scores
+from numbann.kernels.run import VALIDATION_LOSS, Run
+from numbann.optimizers import Adam, Optimizer
+from numbann.progress import Callback, Monitor
+from numbann.views import Views
+
+
+class Score(NamedTuple):
+    """The mean loss, and the share of rows predicted wholly right (NaN for a regression)."""
+
+    loss: float
+    accuracy: float
+
+
+class Network:
+    """A dense neural network whose parameters are one flat vector.
+
+    Parameters
+    ----------
+    sizes : sequence of int
+        The number of inputs, the width of each hidden layer, and the number of outputs.
+    activation : str or sequence of str
+        One name, or one for each hidden layer: identity, relu, leaky_relu, sigmoid, tanh, selu or
+        silu.
+    output, loss : str
+        softmax (cross_entropy), sigmoid (cross_entropy, squared_error), identity (squared_error,
+        absolute_error) or exp (poisson). The default loss is the first of its output.
+    bias : bool
+        Whether the layers have biases.
+    dtype : {"float32", "float64"}
+    backend : {"cpu", "cuda", "numpy"}
+    random_state : int, Generator, RandomState or None
+        Seeds the network's own generator. That draws the first parameters, and serves any method
+        that is given no `random_state`.
+
+    Notes
+    -----
+    `X` is rows x inputs: an array of any numeric dtype and layout, a list, a DataFrame or a SciPy
+    sparse matrix. `y` is class indices for softmax, and otherwise has a column for each output
+    (or is 1-D for one output). `sample_weight` turns means over rows into weighted means.
+
+    `search`, `evolve` and `fit` show a progress bar after a second unless `progress` is False.
+    Their `callback` gets `.done`, `.total` and `.loss`, and stops the run by returning True.
+    Ctrl-C raises KeyboardInterrupt and leaves whole parameters.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | Sequence[str] = "relu",
+        output: str = "softmax",
+        loss: str | None = None,
+        bias: bool = True,
+        dtype: DTypeLike = "float32",
+        backend: str = "cpu",
+        random_state: Seed = None,
+    ) -> None:
+        model = arguments.architecture(sizes, activation, output, loss, bias, dtype)
+        generator = arguments.generator(random_state)
+        if not isinstance(random_state, int | np.integer | None):  # share no state with the caller
+            generator = np.random.default_rng(generator.integers(2**63))
+        params = generator.uniform(-1, 1, model.n_params) * model.initial_scale()
+        self._assemble(model, params, generator, backend)
+
+    def _assemble(
+        self, model: Model, params: Array, generator: np.random.Generator, backend: str
+    ) -> None:
+        self._model, self._generator, self.backend = model, generator, backend
+        self._params = aligned_empty(model.n_params, model.dtype)
+        self._params[:] = params
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return storage.describe(self._model), self._params, self._generator, self.backend
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        description, params, generator, backend = state
+        model = arguments.architecture(**description)
+        try:
+            self._assemble(model, params, generator, backend)
+        except BackendUnavailableError as error:
+            warnings.warn(f"This network now uses backend='cpu'. {error}", stacklevel=2)
+            self._assemble(model, params, generator, "cpu")
+
+    def __repr__(self) -> str:
+        settings = storage.describe(self._model) | {"backend": self.backend}
+        sizes, names = settings.pop("sizes"), settings["activation"]
+        settings["activation"] = names[0] if len(set(names)) == 1 else names
+        return f"Network({sizes}, {', '.join(f'{k}={v!r}' for k, v in settings.items())})"
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Inputs, hidden widths and outputs."""
+        return self._model.sizes
+
+    @property
+    def activation(self) -> tuple[str, ...]:
+        """The activation of each hidden layer."""
+        return self._model.activations[:-1]
+
+    @property
+    def output(self) -> str:
+        """The name of the output function."""
+        return self._model.output
+
+    @property
+    def loss(self) -> str:
+        """The name of the loss."""
+        return self._model.loss
+
+    @property
+    def bias(self) -> bool:
+        """Whether the layers have biases."""
+        return self._model.bias
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the parameters and of all arithmetic."""
+        return self._model.dtype
+
+    @property
+    def backend(self) -> str:
+        """Where the network runs. Assign another name to move it."""
+        return self._backend_name
+
+    @backend.setter
+    def backend(self, name: str) -> None:
+        self._backend = open_backend(arguments.choice(name, "backend", BACKENDS), self._model)
+        self._backend_name = name
+        vars(self).pop("_logit_backend", None)
+
+    @cached_property
+    def _logit_backend(self) -> Backend:
+        return open_backend(self.backend, self._model.truncated(len(self._model.layers)))
+
+    @property
+    def params(self) -> Array:
+        """For each layer, W (fan_in x fan_out, C order) and then b. Assigning copies into it."""
+        return self._params
+
+    @params.setter
+    def params(self, values: ArrayLike) -> None:
+        self._params[:] = inputs.finite(values, self.dtype, "params", self._params.shape)
+
+    @property
+    def weights(self) -> list[Array]:
+        """Each layer's W, as a view of `params`."""
+        model = self._model
+        return Views((model.weights(self._params, layer) for layer in model.layers), "weights")
+
+    @weights.setter
+    def weights(self, arrays: Sequence[Any]) -> None:
+        self.weights[:] = arrays
+
+    @property
+    def biases(self) -> list[Array]:
+        """Each layer's b, as a view of `params`; an empty list with ``bias=False``."""
+        layers = self._model.layers if self.bias else ()
+        return Views((self._model.biases(self._params, layer) for layer in layers), "biases")
+
+    @biases.setter
+    def biases(self, arrays: Sequence[Any]) -> None:
+        self.biases[:] = arrays
+
+    def _key(self, random_state: Seed) -> int:
+        generator = self._generator if random_state is None else arguments.generator(random_state)
+        return int(generator.integers(2**64, dtype=np.uint64))
+
+    def _outputs(self, backend: Backend, X: Any) -> Array:
+        X, single = inputs.rows_or_row(X, backend)
+        model = backend.model
+        out = inputs.allocate((X.shape[0], model.sizes[-1]), model.dtype, "the output for X")
+        backend.forward(self._params, X, out)
+        return out[0] if single else out
+
+    def forward(self, X: ArrayLike) -> Array:
+        """The outputs after the output function: rows x outputs, or 1-D for a 1-D row."""
+        return self._outputs(self._backend, X)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Class indices (softmax; a tie goes to the first), 0 or 1 (sigmoid), or values.
+
+        The result has the shape that `y` has: 1-D for softmax and for a single output.
+        """
+        if self._model.classifies:
+            logits = self._outputs(self._logit_backend, X)
+            if self.output == "softmax":
+                return logits.argmax(axis=-1)  # type: ignore[no-any-return]
+            values = (logits > 0).astype(np.intp)
+        else:
+            values = self.forward(X)
+        return values[..., 0] if self.sizes[-1] == 1 else values
+
+    def embed(self, X: ArrayLike) -> Array:
+        """The activations of the last hidden layer, rows x its width."""
+        if len(self.sizes) == 2:
+            raise ValueError("embed needs a network with a hidden layer")
+        hidden = self._model.truncated(len(self.sizes) - 2)
+        return self._outputs(open_backend(self.backend, hidden), X)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Score:
+        """The mean `.loss` and the `.accuracy` of the current parameters."""
+        data = inputs.dataset(self._backend, X, y, sample_weight, once=True)
+        loss, accuracy = self._backend.evaluate(self._params[None], data)
+        return Score(loss.item(), accuracy.item())
+
+    def loss_and_gradient(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> tuple[float, Array]:
+        """The mean loss, and its gradient laid out as `params`."""
+        data = inputs.dataset(self._backend, X, y, sample_weight, once=True)
+        return self._backend.gradient(self._params, data)
+
+    def evaluate(
+        self,
+        candidates: ArrayLike,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+    ) -> Scores:
+        """Score each row of `candidates` as a parameter vector: arrays `.loss` and `.accuracy`."""
+        backend = self._backend
+        candidates = inputs.candidate_matrix(candidates, backend)
+        data = backend.place(inputs.dataset(backend, X, y, sample_weight, once=True))
+        return search.evaluate(backend, candidates, data)
+
+    def sample(
+        self,
+        n: int,
+        distribution: Distribution = None,
+        *,
+        start: int = 0,
+        random_state: Seed = None,
+    ) -> Array:
+        """Candidates `start` to ``start + n - 1`` of those that `search` draws with this seed."""
+        n, start = integer(n, "n", least=0), integer(start, "start", least=0)
+        out = inputs.allocate((n, len(self._params)), self.dtype, f"a sample of n={n:,}")
+        draws = distributions.draws(self._model, distribution, self._key(random_state), start, n)
+        if n:
+            self._backend.sample(draws, out)
+        return out
+
+    def search(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        n_candidates: int = 1000,
+        distribution: Distribution = None,
+        candidates: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool = True,
+        callback: Callback = None,
+    ) -> search.SearchResult:
+        """Try many parameter vectors, and leave the one with the lowest loss in `params`.
+
+        Parameters
+        ----------
+        n_candidates : int
+            How many to draw. They are drawn inside the kernel and never stored.
+        distribution : Uniform, Normal or None
+            None draws as a new network does.
+        candidates : array, optional
+            Try these rows instead of drawing.
+        n_jobs : int, optional
+            Hand ranges of the draws to this many joblib workers. One process already uses every
+            core, so this is for a cluster.
+
+        Returns
+        -------
+        SearchResult
+            The winner's `.index`, `.loss` and `.accuracy`, and `.improvements` with an array of
+            each. A candidate whose loss is not finite never wins.
+        """
+        backend, model = self._backend, self._model
+        data = inputs.dataset(backend, X, y, sample_weight, once=True)
+        if candidates is None:
+            count = integer(n_candidates, "n_candidates")
+            tried = distributions.draws(model, distribution, self._key(random_state), 0, count)
+        elif distribution is not None or n_jobs not in (None, 1):
+            raise ValueError("distribution and n_jobs apply to drawing, not to given candidates")
+        else:
+            tried = inputs.candidate_matrix(candidates, backend)
+        monitor = Monitor(len(tried), "candidates", progress, callback)
+        if candidates is None and (workers := arguments.worker_count(n_jobs)) > 1:
+            parts = search.remote_parts(self.backend, model, tried, data, workers)
+        else:
+            parts = search.local_parts(backend, tried, data)
+        return search.search(backend, self._params, tried, parts, monitor)
+
+    def evolve(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        generations: int = 200,
+        population: int = 50,
+        objective: evolution.Objective = "loss",
+        noise: float = 0.02,
+        step: float = 0.08,
+        sample_weight: ArrayLike | None = None,
+        random_state: Seed = None,
+        progress: bool = True,
+        callback: Callback = None,
+    ) -> evolution.EvolutionResult:
+        """Improve `params` by an evolution strategy, which needs no gradient.
+
+        Parameters
+        ----------
+        population : int
+            Candidates in a generation, in mirrored pairs: an odd number is rounded up. The mean
+            is evaluated besides.
+        objective : "loss", "accuracy" or callable
+            A function gets outputs as members x rows x outputs, and returns one number for each
+            member, lower being better. It needs no `y`.
+        noise, step : float
+            The candidates' standard deviation, and the mean's first step, which falls to 0 along
+            a cosine. Both are relative to the scale of each layer's initial weights.
+
+        Returns
+        -------
+        EvolutionResult
+            `.objective`, `.loss`, `.accuracy` and `.generation` of the best candidate evaluated,
+            which is left in `params`, and the `.history` of the best objective. Under a function,
+            `.loss` is its value too.
+        """
+        backend = self._backend
+        monitor = Monitor(integer(generations, "generations"), "generations", progress, callback)
+        pairs = (integer(population, "population", least=2, most=2**24) + 1) // 2
+        noise, step = positive(noise, "noise"), positive(step, "step")
+        judge = evolution.make_judge(backend, objective, X, y, sample_weight)
+        key = self._key(random_state)
+        return evolution.evolve(backend, self._params, judge, key, pairs, noise, step, monitor)
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        optimizer: Optimizer = Adam(),  # noqa: B008 (immutable)
+        epochs: int = 100,
+        batch_size: int | None = 128,
+        shuffle: bool = True,
+        dropout: float = 0.0,
+        validation: tuple[ArrayLike, ...] | None = None,
+        patience: int | None = None,
+        sample_weight: ArrayLike | None = None,
+        random_state: Seed = None,
+        progress: bool = True,
+        callback: Callback = None,
+    ) -> training.History:
+        """Train `params` by backpropagation, with fresh optimiser state.
+
+        Parameters
+        ----------
+        optimizer : SGD or Adam
+        batch_size : int or None
+            None, or more than there are rows, takes all rows in each step.
+        shuffle : bool
+            Take the rows in a new random order in each epoch.
+        dropout : float
+            The chance that a hidden unit is left out for a row.
+        validation : (X, y) or (X, y, sample_weight), optional
+            Scored after each epoch.
+        patience : int, optional
+            Stop after this many epochs without a lower validation loss. With it, the run ends on
+            the parameters of its best epoch.
+        callback : callable, optional
+            Called after each epoch, and within a long one with a fractional `.done`.
+
+        Returns
+        -------
+        History
+            `.loss` and `.validation_loss`, one for each epoch. A row's training loss is taken
+            before its update, and includes no L2 term.
+
+        Raises
+        ------
+        ValueError
+            If training diverges. `params` then holds the last finite parameters.
+        """
+        backend = self._backend
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"optimizer must be an SGD(...) or an Adam(...), not {optimizer!r}")
+        settings: dict[str, Any] = optimizer.settings() | {
+            "epochs": integer(epochs, "epochs"),
+            "batch_size": inputs.MAX_ROWS
+            if batch_size is None
+            else integer(batch_size, "batch_size"),
+            "shuffle": arguments.flag(shuffle, "shuffle"),
+            "dropout": arguments.number(dropout, "dropout", least=0, below=1),
+        }
+        monitor = Monitor(epochs, "epochs", progress, callback)
+        data = inputs.training_set(backend, X, y, sample_weight)
+        if validation is not None:
+            settings["validation"] = inputs.validation_set(backend, validation)
+        if patience is not None:
+            if validation is None:
+                raise ValueError("patience needs validation=(X, y) to watch")
+            settings |= {"watch": VALIDATION_LOSS, "patience": integer(patience, "patience")}
+        run = Run(self._model, self._params, data, key=self._key(random_state), **settings)
+        return training.fit(backend.trainer, run, monitor)
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write an `.npz` file to exactly `path`. An old file is replaced only by a whole one."""
+        storage.save(path, self._model, self._params, self._generator)
+
+    @classmethod
+    def load(cls, path: storage.FilePath, backend: str = "cpu") -> Self:
+        """Open a file that `save` wrote, on any backend. It runs no code from the file."""
+        network = cls.__new__(cls)
+        network._assemble(*storage.load(path), backend)
+        return network
+
+    def to_onnx(self, path: storage.FilePath) -> None:
+        """Write `forward` as an ONNX graph from "X" to "output". Needs the `onnx` extra."""
+        from numbann.export import write_onnx
+
+        write_onnx(path, self._model, self._params)

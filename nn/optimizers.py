@@ -1,0 +1,107 @@
+"""The settings of the update rules. Their arithmetic is in the kernels."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from numbann.arguments import flag, number, positive
+from numbann.kernels import run
+
+Rate = float | Callable[[float], float]
+
+
+@dataclass(frozen=True)
+class Cosine:
+    """A learning rate that falls from `start` to `end` along half a cosine wave."""
+
+    start: float
+    end: float = 0.0
+
+    def __post_init__(self) -> None:
+        number(self.start, "start", least=0)
+        number(self.end, "end", least=0)
+
+    def __call__(self, progress: float) -> float:
+        return self.end + (self.start - self.end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """What the optimisers share. They hold no state, so one can serve many fits."""
+
+    learning_rate: Rate
+    _: KW_ONLY
+    l2: float = 0.0
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.settings()
+
+    def settings(self) -> dict[str, Any]:
+        """Checked keyword arguments for a `Run`."""
+        rate = self.learning_rate
+        settings: dict[str, Any] = {
+            "l2": number(self.l2, "l2", least=0),
+            "weight_decay": number(self.weight_decay, "weight_decay", least=0),
+        }
+        if callable(rate):
+            return settings | {"schedule": rate}
+        return settings | {"rate": number(rate, "learning_rate", least=0)}
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Gradient descent with momentum: ``v = momentum * v - rate * gradient``, then ``w += v``.
+
+    Parameters
+    ----------
+    learning_rate : float or callable
+        A number, or a function of the share of steps taken (0 at the first), such as `Cosine`.
+    momentum : float
+        From 0 to below 1.
+    nesterov : bool
+        Step by ``momentum * v - rate * gradient`` instead.
+    l2 : float
+        Adds ``l2 * w`` to the gradient of each weight. Biases are left alone.
+    weight_decay : float
+        Subtracts ``rate * weight_decay * w`` from each weight, apart from the gradient.
+    """
+
+    momentum: float = 0.0
+    nesterov: bool = False
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {
+            "rule": run.SGD,
+            "momentum": number(self.momentum, "momentum", least=0, below=1),
+            "nesterov": flag(self.nesterov, "nesterov"),
+        }
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Adam (Kingma and Ba, 2015); with `weight_decay`, AdamW.
+
+    Parameters
+    ----------
+    learning_rate, l2, weight_decay
+        As for `SGD`.
+    beta1, beta2 : float
+        The decay of the gradient's running mean and of its square's, from 0 to below 1.
+    epsilon : float
+        Added to the bias-corrected root of the second.
+    """
+
+    learning_rate: Rate = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {
+            "rule": run.ADAM,
+            "beta1": number(self.beta1, "beta1", least=0, below=1),
+            "beta2": number(self.beta2, "beta2", least=0, below=1),
+            "epsilon": positive(self.epsilon, "epsilon"),
+        }

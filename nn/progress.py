@@ -1,0 +1,72 @@
+"""Cuts long work into slices, between which Python shows progress and sees Ctrl-C."""
+
+import sys
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any, NamedTuple, Self
+
+from numbann.arguments import flag
+from numbann.kernels.model import Model
+
+SLICE_SECONDS = 0.05
+FIRST_SLICE = 1e9  # multiply-adds: within a slice on the CPU backend, some ten times that on NumPy
+BAR_DELAY_SECONDS = 1.0
+
+
+class Progress(NamedTuple):
+    """What a callback gets: candidates, generations or epochs done, and the loss so far."""
+
+    done: float
+    total: int
+    loss: float
+
+
+Callback = Callable[[Progress], bool | None] | None
+
+
+def row_cost(model: Model) -> int:
+    """Roughly the multiply-adds that scoring one row is worth."""
+    return model.n_params + 8 * sum(model.sizes[1:]) + 32
+
+
+def slice_sizes(cost: float, most: float) -> Iterator[int]:
+    """How many items of about `cost` multiply-adds to do next, learnt from how long each took."""
+    size = FIRST_SLICE / cost
+    while True:
+        size, start = max(1, min(size, most)), perf_counter()
+        yield int(size)
+        size *= min(8, SLICE_SECONDS / (perf_counter() - start + 1e-9))
+
+
+class Monitor:
+    """Tells the callback, and after a while a progress bar, how far a job is."""
+
+    def __init__(self, total: int, unit: str, progress: bool, callback: Callback) -> None:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function or None, not {callback!r}")
+        self.total, self.unit, self.callback = total, unit, callback
+        self.wants_bar = flag(progress, "progress")
+        self.start = perf_counter()
+        self.bar: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def stops_at(self, done: float, loss: float) -> bool:
+        """Report, and return whether the callback asks to stop."""
+        if self.wants_bar and done < self.total and perf_counter() > self.start + BAR_DELAY_SECONDS:
+            from tqdm.auto import tqdm  # slow to import, and most jobs end without it
+
+            hide = False if "ipykernel" in sys.modules else None  # None: unless on a terminal
+            self.wants_bar = False
+            self.bar = tqdm(
+                total=self.total, initial=done, unit=f" {self.unit}", unit_scale=True, disable=hide
+            )
+        if self.bar is not None:
+            self.bar.set_postfix_str(f"loss {loss:.5g}", refresh=False)
+            self.bar.update(done - self.bar.n)
+        return self.callback is not None and bool(self.callback(Progress(done, self.total, loss)))

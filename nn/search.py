@@ -1,0 +1,107 @@
+"""Scores candidates in slices, and keeps the best: here, or in shards on joblib's workers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from numbann.kernels import open_backend
+from numbann.kernels.interface import Backend
+from numbann.kernels.model import Array, Model
+from numbann.kernels.operands import Data, Draws, Matrix, Scores
+from numbann.progress import Monitor, row_cost, slice_sizes
+
+LARGEST_SLICE = 2**15  # candidates, which bounds a search's memory
+SHARD_WORK = 1e11  # multiply-adds: a second or two of one core
+
+
+class Improvements(NamedTuple):
+    """Each candidate whose loss was lower than that of all before it."""
+
+    index: Array  # type: ignore[assignment]
+    loss: Array
+    accuracy: Array
+
+
+class SearchResult(NamedTuple):
+    """The winner of a search, and the way there."""
+
+    index: int  # type: ignore[assignment]
+    loss: float
+    accuracy: float
+    improvements: Improvements
+
+
+def scored_slices(
+    backend: Backend, candidates: Matrix | Draws, data: Data
+) -> Iterator[tuple[int, Scores]]:
+    """The scores of consecutive slices, each with the index of its first candidate."""
+    start, total = 0, len(candidates)
+    sizes = slice_sizes((data.size + 32) * row_cost(backend.model), LARGEST_SLICE)
+    while start < total:
+        stop = min(total, start + next(sizes))
+        part = candidates if stop - start == total else candidates[start:stop]
+        yield start, backend.evaluate(part, data)
+        start = stop
+
+
+def evaluate(backend: Backend, candidates: Matrix | Draws, data: Data) -> Scores:
+    parts = [scores for _, scores in scored_slices(backend, candidates, data)]
+    return parts[0] if len(parts) == 1 else Scores(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def improving(*parts: Improvements) -> Improvements:
+    """Of candidates in order, those with a finite loss below all earlier ones."""
+    index, loss, accuracy = map(np.concatenate, zip(*parts, strict=True))
+    lowest = np.minimum.accumulate(np.where(np.isfinite(loss), loss, np.inf))
+    keep = np.flatnonzero(lowest < np.append(np.inf, lowest[:-1]))
+    return Improvements(index[keep], loss[keep], accuracy[keep])
+
+
+def local_parts(
+    backend: Backend, candidates: Matrix | Draws, data: Data, first: int = 0
+) -> Iterator[tuple[int, Improvements]]:
+    """For each slice, the candidates done so far and the slice's contenders."""
+    for start, scores in scored_slices(backend, candidates, backend.place(data)):
+        stop = start + len(scores.loss)
+        yield stop, Improvements(np.arange(first + start, first + stop), *scores)
+
+
+def search_shard(name: str, model: Model, draws: Draws, data: Data) -> tuple[int, Improvements]:
+    parts = local_parts(open_backend(name, model), draws, data, draws.start)
+    return draws.start + draws.count, improving(*(improving(part) for _, part in parts))
+
+
+def remote_parts(
+    name: str, model: Model, draws: Draws, data: Data, workers: int
+) -> Iterator[tuple[int, Improvements]]:
+    from joblib import Parallel, delayed
+
+    size = max(1, min(len(draws) // workers, int(SHARD_WORK / (data.size * row_cost(model)))))
+    shards = (draws[start : start + size] for start in range(0, len(draws), size))
+    jobs = (delayed(search_shard)(name, model, shard, data) for shard in shards)
+    yield from Parallel(workers, return_as="generator")(jobs)
+
+
+def search(
+    backend: Backend,
+    params: Array,
+    candidates: Matrix | Draws,
+    parts: Iterator[tuple[int, Improvements]],
+    monitor: Monitor,
+) -> SearchResult:
+    """Follow the parts, with the best so far in `params` throughout."""
+    found, winner = Improvements(np.empty(0, np.int64), np.empty(0), np.empty(0)), None
+    with monitor:
+        for done, part in parts:
+            found = improving(found, part)
+            if len(found.index) and found.index[-1] != winner:
+                winner = int(found.index[-1])
+                backend.sample(candidates[winner : winner + 1], params[None])
+            if monitor.stops_at(done, float(found.loss.min(initial=np.inf))):
+                break
+    if winner is None:
+        raise ValueError(
+            "every candidate's loss is NaN or infinite: check the scale of the candidates and of X"
+        )
+    return SearchResult(winner, float(found.loss[-1]), float(found.accuracy[-1]), found)

@@ -1,0 +1,21 @@
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", default="cpu", help="the backend that tests/agreement checks")
+    parser.addoption(
+        "--scale",
+        default="normal",
+        choices=["tiny", "normal", "real"],
+        help="input sizes for tests/agreement: tiny for the CUDA simulator, real for a GPU",
+    )
+
+
+@pytest.fixture
+def backend(request):
+    return request.config.getoption("--backend")
+
+
+@pytest.fixture
+def scale(request):
+    return request.config.getoption("--scale")
