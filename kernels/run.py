@@ -133,6 +133,11 @@ class Run:
     def running(self) -> bool:
         return bool(self.state["status"] == RUNNING)
 
+    @property
+    def rows_left(self) -> int:
+        state = self.state
+        return int(state["epochs"] - state["epoch"]) * int(state["rows"]) - int(state["position"])
+
     def curve(self, name: str) -> Array:
         """One column of the history, with an entry for each whole epoch."""
         return self.history[: self.state["epoch"], HISTORY.index(name)].copy()

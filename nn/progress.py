@@ -6,7 +6,6 @@ from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 from numbann.arguments import flag
-from numbann.kernels.model import Model
 
 SLICE_SECONDS = 0.05
 FIRST_SLICE = 1e9  # multiply-adds: within a slice on the CPU backend, some ten times that on NumPy
@@ -22,11 +21,6 @@ class Progress(NamedTuple):
 
 
 Callback = Callable[[Progress], bool | None] | None
-
-
-def row_cost(model: Model) -> int:
-    """Roughly the multiply-adds that scoring one row is worth."""
-    return model.n_params + 8 * sum(model.sizes[1:]) + 32
 
 
 def slice_sizes(cost: float, most: float) -> Iterator[int]:

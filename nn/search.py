@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from numbann.kernels import open_backend
+from numbann.kernels.cost import row_cost
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, Draws, Matrix, Scores
-from numbann.progress import Monitor, row_cost, slice_sizes
+from numbann.progress import Monitor, slice_sizes
 
 LARGEST_SLICE = 2**15  # candidates, which bounds a search's memory
 SHARD_WORK = 1e11  # multiply-adds: a second or two of one core
@@ -37,7 +38,7 @@ def scored_slices(
 ) -> Iterator[tuple[int, Scores]]:
     """The scores of consecutive slices, each with the index of its first candidate."""
     start, total = 0, len(candidates)
-    sizes = slice_sizes((data.size + 32) * row_cost(backend.model), LARGEST_SLICE)
+    sizes = slice_sizes((data.size + 32) * row_cost(backend.model.layers), LARGEST_SLICE)
     while start < total:
         stop = min(total, start + next(sizes))
         part = candidates if stop - start == total else candidates[start:stop]
@@ -77,7 +78,7 @@ def remote_parts(
 ) -> Iterator[tuple[int, Improvements]]:
     from joblib import Parallel, delayed
 
-    size = max(1, min(len(draws) // workers, int(SHARD_WORK / (data.size * row_cost(model)))))
+    size = max(1, min(len(draws) // workers, int(SHARD_WORK / (data.size * row_cost(model.layers)))))
     shards = (draws[start : start + size] for start in range(0, len(draws), size))
     jobs = (delayed(search_shard)(name, model, shard, data) for shard in shards)
     yield from Parallel(workers, return_as="generator")(jobs)

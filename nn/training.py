@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numbann.kernels.cost import row_cost
 from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array
 from numbann.kernels.run import DIVERGED, Run
-from numbann.progress import Monitor, row_cost, slice_sizes
+from numbann.progress import Monitor, slice_sizes
 
 
 class History(NamedTuple):
@@ -21,7 +22,7 @@ class History(NamedTuple):
 
 def training_cost(run: Run) -> float:
     """Roughly the multiply-adds of one row, with its share of the update."""
-    return row_cost(run.model) * (3 + 32 / int(run.state["batch_size"]))
+    return row_cost(run.model.layers) * (3 + 32 / int(run.state["batch_size"]))
 
 
 def train(

@@ -1,0 +1,26 @@
+"""Rough costs in multiply-adds, for sizing slices and tasks."""
+
+from collections.abc import Sequence
+
+from numbann.kernels.model import Layer
+from numbann.kernels.operands import Matrix, Sparse
+
+UNIT, OUTPUT, ROW = (
+    8,
+    24,
+    32,
+)  # what reading or activating a unit, an output's loss and a row are worth
+SPARSE = 4  # a sparse multiply-add, in dense ones
+
+
+def nonzeros_per_row(X: Matrix) -> int | None:
+    """None for a dense X."""
+    return len(X.values) // X.shape[0] + 1 if type(X) is Sparse else None
+
+
+def row_cost(layers: Sequence[Layer], nonzeros: int | None = None) -> int:
+    """Of scoring one row."""
+    first = layers[0]
+    inputs = first.fan_in if nonzeros is None else SPARSE * nonzeros
+    later = sum((layer.fan_in + UNIT) * layer.fan_out for layer in layers[1:])
+    return (inputs + UNIT) * (first.fan_out + UNIT) + later + OUTPUT * layers[-1].fan_out + ROW

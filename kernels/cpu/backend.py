@@ -1,0 +1,154 @@
+"""The backend interface on the CPU kernels: chooses plans, and cuts work into tasks."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from numbann.kernels.cost import nonzeros_per_row, row_cost
+from numbann.kernels.cpu import evaluate as kernels
+from numbann.kernels.cpu import tables, train
+from numbann.kernels.cpu.launcher import PARALLEL_WORK, thread_count
+from numbann.kernels.cpu.plans import Plan, make_plan, round_up
+from numbann.kernels.cpu.randomness import Noise
+from numbann.kernels.cpu.scratch import make_scratch
+from numbann.kernels.cpu.trainer import CpuTrainer
+from numbann.kernels.folding import plan_folding
+from numbann.kernels.generator import GROUP
+from numbann.kernels.interface import Backend, NonFiniteError
+from numbann.kernels.model import Array, Model
+from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse, key_words
+from numbann.kernels.run import NO_UPDATE, Run
+
+FLOATS = np.dtype(np.float32), np.dtype(np.float64)
+MOST_SEGMENTS = 64
+TASKS_PER_THREAD = 8
+GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
+NOISE_COST = 64  # multiply-adds that one random number is worth
+
+
+class Inference(NamedTuple):
+    """How to run a model on some number of rows. The number of candidates plays no part in it."""
+
+    plan: Plan
+    folded: int  # values that the folded maps take
+    work: int  # multiply-adds for one member
+    segment: int  # rows, in whole blocks
+    segments: int
+
+
+class CpuBackend(Backend):
+    trainer = CpuTrainer
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._inference = lru_cache(maxsize=16)(self._plan_inference)
+
+    def _plan_inference(self, rows: int, nonzeros: int | None) -> Inference:
+        folding = plan_folding(self.model, rows)
+        plan = make_plan(self.model, folding, rows, sparse=nonzeros is not None)
+        work = rows * row_cost(folding.layers, nonzeros)
+        wanted = min(MOST_SEGMENTS, int(2 * work / PARALLEL_WORK) + 1)
+        segment = round_up(-(-rows // wanted), plan.capacity)
+        return Inference(plan, folding.extra, work, segment, -(-rows // segment))
+
+    def _prepare(self, X: Matrix) -> Inference:
+        if type(X) is not Sparse:
+            return self._inference(len(X), None)
+        self._refuse(not self.all_finite(X))
+        return self._inference(X.shape[0], nonzeros_per_row(X))
+
+    def _refuse(self, faults: int) -> None:
+        if faults:
+            raise NonFiniteError.of("X", self.model.dtype)
+
+    def reads_in_place(self, X: Array) -> bool:
+        return X.dtype in FLOATS and X.flags.forc
+
+    def all_finite(self, X: Matrix) -> bool:
+        values = X.values if type(X) is Sparse else X
+        job = kernels.ScanJob(values, values.size, 2**16)
+        return not kernels.scan.run(values.dtype, job, thread_count(4 * values.size, values.size))
+
+    def forward(self, params: Array, X: Matrix, out: Array) -> None:
+        plan, folded, work, segment, segments = self._prepare(X)
+        members = 1 if params.ndim == 1 else len(params)
+        threads = thread_count(members * work, members * segments)
+        scratch = make_scratch((plan.size + folded) * params.itemsize, threads)
+        features, rows = tables.features(X), X.shape[0]
+        job = kernels.ForwardJob(plan, scratch, params, members, features, rows, segment, out)
+        self._refuse(kernels.forward.run(params.dtype, job, threads))
+
+    def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
+        model, count = self.model, len(candidates)
+        plan, folded, work, segment, segments = self._prepare(data.X)
+        if isinstance(candidates, Draws):
+            stored, noise, start = None, tables.noise(candidates), candidates.start
+            own, work = model.n_params + folded, work + NOISE_COST * model.n_params
+        else:
+            stored, noise, start, own = candidates, tables.NO_NOISE, 0, folded
+        threads = thread_count(count * work, count * segments)
+        # Many candidates give enough tasks in groups over all rows; few need the rows split too.
+        tasks = TASKS_PER_THREAD * threads if threads > 1 else 1
+        fitting = GROUP_BYTES // ((model.n_params + folded) * model.dtype.itemsize)
+        group = max(1, min(32, fitting, count * segments // tasks, count))
+        spans = min(segments, -(-tasks // -(-count // group)))
+        step = round_up(own, 16)
+        scratch = make_scratch((plan.size + group * step) * model.dtype.itemsize, threads)
+        sums = np.zeros((2, count, segments))
+        span = -(-segments // spans) * segment
+        job = kernels.EvaluateJob(
+            plan,
+            scratch,
+            tables.table(data),
+            stored,
+            noise,
+            start,
+            count,
+            group,
+            step,
+            segment,
+            span,
+            sums,
+        )
+        self._refuse(kernels.evaluate.run(model.dtype, job, threads))
+        loss, right = sums[:, :, 0] if segments == 1 else np.add.reduce(sums, axis=2)
+        return Scores.from_sums(model, data, loss, right)
+
+    def _draw(
+        self, noise: Noise, start: int, count: int, out: Array | None, weights: Array | None
+    ) -> None:
+        size = self.model.n_params
+        span = 4 * GROUP * (4 if out is None else 256)
+        group = count if out is None else max(1, span // size)
+        tasks = -(-size // span) * -(-count // group)
+        job = kernels.DrawJob(noise, start, count, size, span, group, out, weights)
+        kernels.sample.run(self.model.dtype, job, thread_count(NOISE_COST * count * size, tasks))
+
+    def sample(self, candidates: Matrix | Draws, out: Array) -> None:
+        if isinstance(candidates, Draws):
+            self._draw(tables.noise(candidates), candidates.start, candidates.count, out, None)
+        else:
+            out[...] = candidates
+
+    def weigh_noise(self, draws: Draws, weights: Array) -> Array:
+        total = np.zeros_like(draws.center)
+        noise = Noise(total, total + 1, *key_words(draws.key), draws.normal, False)
+        self._draw(noise, 0, len(weights), None, weights)
+        return total
+
+    def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
+        if type(data.X) is Sparse:
+            self._refuse(not self.all_finite(data.X))
+        unused = np.empty((2, 0), params.dtype)
+        run = Run(self.model, params, data, moments=unused, rule=NO_UPDATE, batch_size=data.size)
+        trainer = CpuTrainer([run])
+        while run.running:
+            trainer.advance(trainer.members[0].cuts.stretch)
+        (member,) = trainer.members
+        self._refuse(member.board[train.TASKS + train.FAULTS :: train.LINE].any())
+        total = data.size * float(run.state["mean_weight"])
+        shards = member.gradients[: member.board[train.SHARDS], : len(params)]
+        with np.errstate(all="ignore"):
+            gradient = np.add.reduce(shards) / total
+        return float(member.board.view(float)[train.BATCH_LOSS]) / total, gradient

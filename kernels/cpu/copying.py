@@ -1,0 +1,147 @@
+"""Moves rows between the caller's arrays and a block: gathers, transposes and converts."""
+
+from typing import Any, NamedTuple
+
+from numba import types
+
+from numbann.kernels.cpu import simd
+from numbann.kernels.cpu.compiler import returning, routine
+from numbann.kernels.cpu.pointers import Bytes
+from numbann.kernels.cpu.simd import DOUBLE, INDEX, SINGLE, Pointer, Value, Variable, constant, loop
+from numbann.kernels.cpu.tiles import Matrix, address
+
+
+class Source(NamedTuple):
+    """A table of float32 or float64, with its steps in elements."""
+
+    at: Bytes
+    itemsize: int
+    row_step: int
+    column_step: int
+
+
+class Rows(NamedTuple):
+    """`count` rows: those in `picks`, or if that is null, those from `first` on."""
+
+    picks: Any
+    first: Any
+    count: Any
+
+
+def row_number(rows: Rows, row: Value) -> Value:
+    number = Variable(rows.first + row)
+    with simd.when(rows.picks.exists):
+        number.value = rows.picks[row].to(INDEX)
+    return number.value
+
+
+def transposed(pieces: list[Value]) -> list[Value]:
+    """The columns of a register's worth of rows, each row being 128 bits."""
+    group, lanes = pieces[0].lanes, len(pieces)
+    values = [simd.join(pieces[row::group]) for row in range(group)]
+    # Interleaving within 128 bits is the one shuffle that is cheap on every processor.
+    low = [
+        base + side + k
+        for base in range(0, lanes, group)
+        for k in range(group // 2)
+        for side in (0, lanes)
+    ]
+    halves = low, [k + group // 2 for k in low]
+    for _ in range(group.bit_length() - 1):
+        pairs = zip(values[: group // 2], values[group // 2 :], strict=True)
+        values = [a.shuffle(picks, b) for a, b in pairs for picks in halves]
+    return values
+
+
+def transpose(to: Matrix, source: Matrix, rows: Rows, columns: Value, poison: Variable) -> None:
+    """Fills whole vectors of rows, by repeating the last, and only the given columns."""
+    lanes, kind = to.at.lanes, to.at.kind
+    group = 16 // simd.bytes_of(kind)
+    for row in loop(0, rows.count, lanes):
+        numbers = [row_number(rows, simd.minimum(row + k, rows.count - 1)) for k in range(lanes)]
+        starts = [address(source, number, 0) for number in numbers]
+        for column, mask in simd.vectors(columns, group):
+            lines = transposed([(start + column).load(group, mask).to(kind) for start in starts])
+            poison.value += sum((line * 0.0 for line in lines[1:]), lines[0] * 0.0)
+            for k, line in enumerate(lines):
+                with simd.when(constant(1, simd.FLAG) if mask is None else column + k < columns):
+                    (address(to, column + k, 0) + row).store(line)
+
+
+def copy_line(to: Pointer, source: Pointer, count: Value, poison: Variable) -> None:
+    """Fills whole vectors, with zeros after `count`."""
+    for offset, mask in simd.vectors(count, to.lanes):
+        values = (source + offset).load(to.lanes, mask).to(to.kind)
+        poison.value += values * 0.0
+        (to + offset).store(values)
+
+
+def copy_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value) -> Value:
+    """Write the rows of `source` as the columns of `to`, which is padded. Returns 0, or NaN."""
+    poison = Variable(constant(0, to.at.kind, to.at.lanes))
+    row_major, in_lanes = source.across == 1, to.across == 1
+    for way in simd.branches(
+        in_lanes & (source.down == 1) & ~rows.picks.exists,
+        ~in_lanes & row_major,
+        row_major & (rows.count > 2) & (columns > 1),
+    ):
+        if way == 0:
+            for column in loop(0, columns):
+                start = address(source, rows.first, column)
+                copy_line(address(to, column, 0), start, rows.count, poison)
+        elif way == 2:
+            transpose(to, source, rows, columns, poison)
+        else:
+            for row in loop(0, rows.count):
+                start = address(source, row_number(rows, row), 0)
+                if way == 1:
+                    copy_line(address(to, 0, row), start, columns, poison)
+                    continue
+                for column in loop(0, columns):
+                    value = start[source.across * column].to(to.at.kind)
+                    poison.value += value * 0.0
+                    address(to, column, row).store(value)
+    return poison.value.sum()
+
+
+@returning(types.int64)
+def load_features(to: Matrix, source: Source, rows: Rows, columns: Value) -> Value:
+    """`copy_rows` from either dtype. Returns 1 if a value is not finite in the block's, else 0."""
+    poison = Variable(constant(0, to.at.kind))
+    for single in simd.either(source.itemsize == 4):
+        at = source.at.view(SINGLE if single else DOUBLE)
+        poison.value = copy_rows(to, Matrix(at, source.row_step, source.column_step), rows, columns)
+    return (poison.value != 0.0).to(INDEX)
+
+
+@routine
+def load_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value) -> None:
+    copy_rows(to, source, rows, columns)
+
+
+@routine
+def copy_exactly(to: Matrix, source: Matrix, m: Value, n: Value) -> None:
+    """Element by element, the longer axis innermost, for a matrix that has no padding."""
+    for wide in simd.either(n > 4 * m):
+        for outer in loop(0, m if wide else n):
+            for each in loop(0, n if wide else m):
+                i, j = (outer, each) if wide else (each, outer)
+                address(to, i, j).store(address(source, i, j)[0])
+
+
+@routine
+def fill_ones(to: Pointer, step: Value, count: Value) -> None:
+    for contiguous in simd.either(step == 1):
+        lanes = to.lanes if contiguous else 0
+        for k in loop(0, count, max(lanes, 1)):
+            (to + step * k).store(constant(1, to.kind, lanes))
+
+
+@returning(types.int64)
+def count_faults(values: Pointer, count: Value) -> Value:
+    """1 if any value is NaN or infinite, else 0."""
+    lanes = 4 * values.lanes
+    poison = Variable(constant(0, values.kind, lanes))
+    for offset, mask in simd.vectors(count, lanes):
+        poison.value += (values + offset).load(lanes, mask) * 0.0
+    return (poison.value.sum() != 0.0).to(INDEX)

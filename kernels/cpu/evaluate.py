@@ -1,0 +1,142 @@
+"""The kernels that run fixed parameters: outputs, scores and draws."""
+
+from typing import Any, NamedTuple
+
+from numbann.kernels.cpu import passes
+from numbann.kernels.cpu.atomics import fetch_add
+from numbann.kernels.cpu.copying import Rows, copy_exactly, count_faults
+from numbann.kernels.cpu.heads import finish_outputs, measure
+from numbann.kernels.cpu.launcher import Kernel
+from numbann.kernels.cpu.passes import Features, Table
+from numbann.kernels.cpu.plans import Plan
+from numbann.kernels.cpu.pointers import Doubles, Reals, null_like
+from numbann.kernels.cpu.randomness import Noise, add_weighted_noise, draw
+from numbann.kernels.cpu.scratch import Scratch, own_part
+from numbann.kernels.cpu.tiles import Matrix
+
+
+class ForwardJob(NamedTuple):
+    plan: Plan
+    scratch: Scratch  # a block, and the folded maps
+    params: Reals
+    members: int
+    X: Features
+    rows: int
+    span: int  # rows in a task
+    out: Reals
+
+
+@Kernel
+def forward(job: ForwardJob, thread: int, ticket: Any) -> int:
+    """A task is a member and a span of rows. Returns how many blocks of X were not finite."""
+    plan, block = job.plan, own_part(job.scratch, thread)
+    spans, folded, folded_member, faults = -(-job.rows // job.span), block + plan.size, -1, 0
+    while True:
+        task = fetch_add(ticket, 1)
+        if task >= job.members * spans:
+            return faults
+        member, start = task // spans, task % spans * job.span
+        params, stop = job.params + member * plan.n_params, min(start + job.span, job.rows)
+        if member != folded_member:
+            passes.fold(plan, params, folded)
+            folded_member = member
+        for first in range(start, stop, plan.capacity):
+            rows = Rows(null_like(job.X.columns), first, min(plan.capacity, stop - first))
+            faults += passes.load_inputs(plan, block, job.X, rows)
+            head = passes.forward(plan, block, params, folded, job.X, rows)
+            finish_outputs(head)
+            out = Matrix(job.out + (member * job.rows + first) * head.outputs, 1, head.outputs)
+            copy_exactly(out, Matrix(head.z, head.step, 1), head.outputs, rows.count)
+
+
+class EvaluateJob(NamedTuple):
+    plan: Plan
+    scratch: Scratch  # a block, and `member_step` for each member of a group
+    table: Table
+    stored: Reals  # the candidates, or null to draw them
+    noise: Noise
+    start: int
+    count: int
+    group: int  # candidates in a task, which share each block that it loads
+    member_step: int
+    segment: int  # rows that are summed apart
+    span: int  # rows in a task: whole segments
+    sums: Doubles  # loss and rows right x candidates x segments, zeroed
+
+
+@Kernel
+def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
+    """A task is a group and a span of rows. Returns how many blocks of X were not finite."""
+    plan, table, block = job.plan, job.table, own_part(job.scratch, thread)
+    spans, segments = -(-table.size // job.span), -(-table.size // job.segment)
+    drawn = 0 if job.stored else plan.n_params  # a member's own memory: these, then its folded maps
+    ready, faults = -1, 0
+    while True:
+        task = fetch_add(ticket, 1)
+        if task >= -(-job.count // job.group) * spans:
+            return faults
+        leader, start = task // spans * job.group, task % spans * job.span
+        stop = min(start + job.span, table.size)
+        for first in range(start, stop, plan.capacity):
+            rows = Rows(null_like(table.rows), first, min(plan.capacity, stop - first))
+            faults += passes.load_inputs(plan, block, table.X, rows)
+            passes.load_targets(plan, block, table, rows)
+            sums = job.sums + first // job.segment
+            for member in range(leader, min(leader + job.group, job.count)):
+                own = block + plan.size + (member - leader) * job.member_step
+                params = job.stored + member * plan.n_params if job.stored else own
+                if ready != leader:
+                    if drawn:
+                        draw(own, job.noise, job.start + member, 0, drawn)
+                    passes.fold(plan, params, own + drawn)
+                loss, right = measure(
+                    passes.forward(plan, block, params, own + drawn, table.X, rows)
+                )
+                sums[member * segments] += loss
+                sums[(job.count + member) * segments] += right
+            ready = leader
+
+
+class DrawJob(NamedTuple):
+    noise: Noise
+    start: int
+    count: int
+    n_params: int
+    span: int  # parameters in a task: a multiple of 4 * GROUP
+    group: int  # candidates in a task
+    out: Reals
+    weights: Reals  # if given, add up weighted noise in the center instead of writing `out`
+
+
+@Kernel
+def sample(job: DrawJob, thread: int, ticket: Any) -> int:
+    spans = -(-job.n_params // job.span)
+    while True:
+        task = fetch_add(ticket, 1)
+        if task >= -(-job.count // job.group) * spans:
+            return 0
+        leader, first = task // spans * job.group, task % spans * job.span
+        stop = min(first + job.span, job.n_params)
+        for k in range(leader, min(leader + job.group, job.count)):
+            if job.weights:
+                add_weighted_noise(job.noise, job.weights, k, first, stop)
+            else:
+                draw(job.out + k * job.n_params, job.noise, job.start + k, first, stop)
+
+
+class ScanJob(NamedTuple):
+    values: Reals
+    size: int
+    span: int
+
+
+@Kernel
+def scan(job: ScanJob, thread: int, ticket: Any) -> int:
+    """Returns how many spans hold a value that is not finite."""
+    faults = 0
+    while True:
+        task = fetch_add(ticket, 1)
+        if task >= -(-job.size // job.span):
+            return faults
+        first = task * job.span
+        faults += count_faults(job.values + first, min(job.span, job.size - first))

@@ -1,0 +1,317 @@
+"""The SIMD layer: Python operators and control flow that emit LLVM vector code.
+
+A `routine` (see `compiler`) runs once, at compile time, on `Value`s. Python's own loops and `if`s
+therefore unroll and specialise, while `loop`, `when` and `cases` happen at run time. Scalars and
+Python numbers spread over the lanes of any vector that they meet. A vector may be several registers
+wide, and LLVM splits it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from numbann.kernels.cpu import target
+
+FLAG, BYTE, WORD, INDEX = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+SINGLE, DOUBLE = ir.FloatType(), ir.DoubleType()
+
+_builders: list[Any] = []  # Numba compiles under one lock
+
+
+def builder() -> Any:
+    return _builders[-1]
+
+
+@contextmanager
+def emitting(into: Any) -> Iterator[None]:
+    _builders.append(into)
+    try:
+        yield
+    finally:
+        _builders.pop()
+
+
+def bytes_of(kind: Any) -> int:
+    return 4 if kind == SINGLE else 8 if kind == DOUBLE else int(kind.width) // 8
+
+
+def vector_of(kind: Any, lanes: int) -> Any:
+    """Zero lanes stands for a scalar."""
+    return ir.VectorType(kind, lanes) if lanes else kind
+
+
+def call(name: str, result: Any, *arguments: "Value") -> "Value":
+    """Call an LLVM intrinsic or a C function."""
+    raw = [argument.raw for argument in arguments]
+    signature = ir.FunctionType(result, [value.type for value in raw])
+    function = cgutils.get_or_insert_function(builder().module, signature, name)
+    return Value(builder().call(function, raw))
+
+
+def suffix(kind: Any) -> str:
+    """How an intrinsic's name spells a type."""
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{suffix(kind.element)}"
+    return str(kind.intrinsic_name)
+
+
+def constant(number: float | Iterable[float], kind: Any, lanes: int = 0) -> "Value":
+    if isinstance(number, Iterable):
+        items = [ir.Constant(kind, item) for item in number]
+        return Value(ir.Constant(ir.VectorType(kind, len(items)), items))
+    return constant([number] * lanes, kind) if lanes else Value(ir.Constant(kind, number))
+
+
+def alike(*values: Any) -> list["Value"]:
+    """The values with one type and one number of lanes."""
+    model = max((v for v in values if isinstance(v, Value)), key=lambda value: value.lanes)
+    return [
+        v.spread(model.lanes) if isinstance(v, Value) else constant(v, model.kind, model.lanes)
+        for v in values
+    ]
+
+
+def _operator(real: str, index: str, word: str = "", swap: bool = False) -> Callable[..., "Value"]:
+    def apply(self: "Value", other: Any) -> "Value":
+        a, b = (value.raw for value in alike(*((other, self) if swap else (self, other))))
+        if self.is_real:  # contraction only: the other fast-math flags assume there is no NaN
+            return Value(getattr(builder(), real)(a, b, flags=["contract"]))
+        return Value(getattr(builder(), word if word and self.kind == WORD else index)(a, b))
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    def apply(self: "Value", other: Any) -> "Value":
+        name = "icmp_signed" if self.kind == INDEX else "icmp_unsigned"
+        if self.is_real:
+            name = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        return Value(getattr(builder(), name)(symbol, *(v.raw for v in alike(self, other))))
+
+    return apply
+
+
+class Value:
+    """A scalar or a vector of reals, signed 64-bit indices, unsigned 32-bit words or flags."""
+
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+        self.lanes: int = getattr(raw.type, "count", 0)
+        self.kind = raw.type.element if self.lanes else raw.type
+        self.is_real = self.kind in (SINGLE, DOUBLE)
+
+    __add__ = __radd__ = _operator("fadd", "add")
+    __mul__ = __rmul__ = _operator("fmul", "mul")
+    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
+    __truediv__, __floordiv__ = _operator("fdiv", ""), _operator("", "sdiv")
+    __and__, __or__, __xor__ = _operator("", "and_"), _operator("", "or_"), _operator("", "xor")
+    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr", "lshr")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value is only known at run time: use `where` or `when`")
+
+    def __neg__(self) -> "Value":
+        return Value(builder().fneg(self.raw))
+
+    def __invert__(self) -> "Value":
+        return self ^ -1
+
+    def __abs__(self) -> "Value":
+        return self.through("fabs")
+
+    def through(self, intrinsic: str) -> "Value":
+        return call(f"llvm.{intrinsic}.{suffix(self.raw.type)}", self.raw.type, self)
+
+    def spread(self, lanes: int) -> "Value":
+        """A scalar in every lane. A vector stays as it is."""
+        if self.lanes or not lanes:
+            return self
+        empty = ir.Constant(ir.VectorType(self.kind, 1), None)
+        return Value(builder().insert_element(empty, self.raw, WORD(0))).shuffle([0] * lanes)
+
+    def shuffle(self, picks: Iterable[int], other: "Value | None" = None) -> "Value":
+        """Lanes picked from this vector followed by `other`."""
+        second = self if other is None else other
+        return Value(builder().shuffle_vector(self.raw, second.raw, constant(picks, WORD).raw))
+
+    def to(self, kind: Any) -> "Value":
+        """Convert. A word that becomes a real must be below 2**31."""
+        if kind == self.kind:
+            return self
+        grows = bytes_of(kind) > bytes_of(self.kind)
+        if kind in (SINGLE, DOUBLE):
+            name = "sitofp" if not self.is_real else "fpext" if grows else "fptrunc"
+        else:
+            name = "zext" if grows else "trunc"
+        return Value(getattr(builder(), name)(self.raw, vector_of(kind, self.lanes)))
+
+    def view(self, kind: Any) -> "Value":
+        """The same bits as another type of the same size."""
+        return Value(builder().bitcast(self.raw, vector_of(kind, self.lanes)))
+
+    def sum(self) -> "Value":
+        """The sum of the lanes, in a fixed order."""
+        if self.lanes == 1:
+            return Value(builder().extract_element(self.raw, WORD(0)))
+        half = self.lanes // 2
+        return (self.shuffle(range(half)) + self.shuffle(range(half, 2 * half))).sum()
+
+
+def index(number: Value | int) -> Value:
+    return number if isinstance(number, Value) else constant(number, INDEX)
+
+
+def select(condition: Value, yes: Any, no: Any) -> Value:
+    yes, no = (value.spread(condition.lanes) for value in alike(yes, no))
+    return Value(builder().select(condition.raw, yes.raw, no.raw))
+
+
+def minimum(a: Any, b: Any) -> Value:
+    """NaN in `b` passes through, here and in `maximum`."""
+    return select(a < b, a, b)
+
+
+def maximum(a: Any, b: Any) -> Value:
+    return select(a > b, a, b)
+
+
+def join(parts: Sequence[Value]) -> Value:
+    """One vector from a power of two of them."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
+    return low.shuffle(range(2 * low.lanes), high)
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    """A mask of the lanes below `count`, which may be out of their range."""
+    return constant(range(lanes), WORD) < minimum(maximum(count, 0), lanes).to(WORD)
+
+
+class Pointer:
+    """The address of an element. It may be null, and need not be aligned."""
+
+    def __init__(self, raw: Any, kind: Any) -> None:
+        self.raw, self.kind = raw, kind
+        self.lanes = target.REGISTER_BYTES // bytes_of(kind)  # in one register
+
+    def __add__(self, count: Value | int) -> "Pointer":
+        return Pointer(builder().gep(self.raw, [index(count).raw]), self.kind)
+
+    def __getitem__(self, offset: Value | int) -> Value:
+        return (self + offset).load(0)
+
+    def __setitem__(self, offset: Value | int, value: Value) -> None:
+        (self + offset).store(value)
+
+    @property
+    def exists(self) -> Value:
+        return Value(cgutils.is_not_null(builder(), self.raw))
+
+    def view(self, kind: Any) -> "Pointer":
+        return Pointer(self._to(kind).raw, kind)
+
+    def _to(self, kind: Any) -> Value:
+        return Value(builder().bitcast(self.raw, kind.as_pointer()))
+
+    def load(self, lanes: int, mask: Value | None = None) -> Value:
+        """Lanes outside the mask are not read, and come as 0."""
+        kind = vector_of(self.kind, lanes)
+        if mask is None:
+            return Value(builder().load(self._to(kind).raw, align=1))
+        arguments = self._to(kind), constant(1, WORD), mask, constant(0, self.kind, lanes)
+        return call(f"llvm.masked.load.{suffix(kind)}.p0", kind, *arguments)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        kind = value.raw.type
+        if mask is None:
+            builder().store(value.raw, self._to(kind).raw, align=1)
+        else:
+            arguments = value, self._to(kind), constant(1, WORD), mask
+            call(f"llvm.masked.store.{suffix(kind)}.p0", ir.VoidType(), *arguments)
+
+    def prefetch(self) -> None:
+        read, keep, data = (constant(number, WORD) for number in (0, 3, 1))
+        call("llvm.prefetch.p0", ir.VoidType(), self._to(BYTE), read, keep, data)
+
+
+class Variable:
+    """A value that a `loop` or a branch may change. It lives in registers."""
+
+    def __init__(self, first: Value) -> None:
+        self._slot = cgutils.alloca_once_value(builder(), first.raw)
+
+    @property
+    def value(self) -> Value:
+        return Value(builder().load(self._slot))
+
+    @value.setter
+    def value(self, new: Value) -> None:
+        builder().store(new.raw, self._slot)
+
+
+def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+    """A run-time `range` with a positive step, which LLVM leaves as written."""
+    code, counter, stop = builder(), Variable(index(start)), index(stop)
+    body, after = code.append_basic_block("loop"), code.append_basic_block("after")
+    code.cbranch((counter.value < stop).raw, body, after)
+    code.position_at_end(body)
+    yield counter.value
+    counter.value += step
+    back = code.cbranch((counter.value < stop).raw, body, after)
+    module = code.module
+    hints = [
+        module.add_metadata(["llvm.loop.unroll.disable"]),
+        module.add_metadata(["llvm.loop.isvectorized", WORD(1)]),
+    ]
+    node = ir.MDValue(module, hints, name=str(len(module.metadata)))
+    node.operands = (node, *hints)  # a loop's metadata starts with itself
+    back.set_metadata("llvm.loop", node)
+    code.position_at_end(after)
+
+
+@contextmanager
+def when(condition: Value) -> Iterator[None]:
+    with builder().if_then(condition.raw):
+        yield
+
+
+def branches(*conditions: Value) -> Iterator[int]:
+    """A run-time `if`, `elif`, ..., `else`: yields 0, 1, ... for the code of each branch."""
+    code = builder()
+    after = code.append_basic_block("after")
+    for number, condition in enumerate(conditions):
+        taken, other = code.append_basic_block("if"), code.append_basic_block("else")
+        code.cbranch(condition.raw, taken, other)
+        code.position_at_end(taken)
+        yield number
+        code.branch(after)
+        code.position_at_end(other)
+    yield len(conditions)
+    code.branch(after)
+    code.position_at_end(after)
+
+
+def either(condition: Value) -> Iterator[bool]:
+    """Yields True and then False, for the code of the two sides of a run-time `if`."""
+    return (number == 0 for number in branches(condition))
+
+
+def cases(code: Value, options: Iterable[Any]) -> Iterator[Any]:
+    """Yields each option, for the code that runs when `code` is its position."""
+    options = list(options)
+    return (options[k] for k in branches(*(code == k for k in range(len(options) - 1))))
+
+
+def vectors(count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+    """Offsets and masks that cover exactly `count` elements: a loop, and then a masked tail."""
+    whole = count & -lanes
+    for offset in loop(0, whole, lanes):
+        yield offset, None
+    with when(whole < count):
+        yield whole, first_lanes(count - whole, lanes)

@@ -1,0 +1,187 @@
+"""Matrix products in register tiles. One routine serves every pass, in either layout."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+from numbann.kernels import formulas
+from numbann.kernels.cpu import simd, target
+from numbann.kernels.cpu.compiler import routine
+from numbann.kernels.cpu.elementary import over
+from numbann.kernels.cpu.simd import Value, Variable, constant, loop, select, when
+
+# What becomes of a finished sum. The last two multiply it by the slope of an activation: one that
+# has been stored at the gate, or ReLU's, found from its output there.
+STORE, ADD, RELU, GATE, RELU_GATE = range(5)
+
+# Lines, and the widths in registers that go with them. Each needs 8 to 12 sums in flight to hide
+# the latency of a multiply-add. With 32 registers the tall tiles are twice as wide.
+_WIDE = (4, 2) if target.REGISTERS == 32 else (2,)
+BROADCAST_TILES = ((6, _WIDE), (4, (3, 2)), (2, (4, 2)), (1, (8, 4, 2)))
+# Columns, and the lines that go with them.
+DOT_TILES = ((4, (3, 2, 1)), (2, (4, 1)), (1, (4, 1)))
+
+
+class Matrix(NamedTuple):
+    """Element (i, j) is at `at + i * down + j * across`."""
+
+    at: Any
+    down: Any
+    across: Any
+
+
+class Product(NamedTuple):
+    """c (m x n) = finish(bias + a (m x k) @ b (k x n)). `gate` has the steps of c."""
+
+    c: Matrix
+    a: Matrix
+    b: Matrix
+    m: Any
+    n: Any
+    k: Any
+    bias: Matrix  # one of its steps is 0 and the other 1; null for none
+    finish: Any
+    gate: Any
+
+
+def address(matrix: Matrix, i: Any, j: Any) -> Any:
+    return matrix.at + (matrix.down * i + matrix.across * j)
+
+
+def spans(done: Variable, total: Value, size: int) -> Iterator[Value]:
+    """Starts of as many more pieces of this size as fit in the total."""
+    for start in loop(done.value, total - (size - 1), size):
+        yield start
+        done.value = start + size
+
+
+def finish(p: Product, i: Value, j: Value, sums: list[list[Value]], mask: Value | None) -> None:
+    """Write a tile whose lines are lists of vectors."""
+    rules = over(p.c.at.kind, formulas)
+    for mode in simd.cases(p.finish, (STORE, ADD, RELU, GATE, RELU_GATE)):
+        corner = p.c.down * i + j
+        for line, parts in enumerate(sums):
+            for part, total in enumerate(parts):
+                offset = corner + p.c.down * line + part * total.lanes
+                if mode == ADD:
+                    total += (p.c.at + offset).load(total.lanes, mask)
+                elif mode == RELU:
+                    total = rules.relu(total)
+                elif mode != STORE:
+                    gate = (p.gate + offset).load(total.lanes, mask)
+                    total *= gate if mode == GATE else rules.relu_slope(gate, gate)
+                (p.c.at + offset).store(total, mask)
+
+
+def broadcast_tile(p: Product, i: Value, j: Value, lines: int, width: int, mask: Any) -> None:
+    """Columns lie in the lanes: a step multiplies a line of b by a value of a for each line."""
+    lanes, kind = p.c.at.lanes, p.c.at.kind
+    sums = [[Variable(constant(0, kind, lanes)) for _ in range(width)] for _ in range(lines)]
+    with when(p.bias.at.exists):
+        for per_line in simd.either(p.bias.across == 0):
+            for line, part in product(range(lines), range(width)):
+                if per_line:
+                    sums[line][part].value = p.bias.at[i + line].spread(lanes)
+                else:
+                    sums[line][part].value = (p.bias.at + j + part * lanes).load(lanes, mask)
+    for step in loop(0, p.k):
+        row = [
+            (p.b.at + p.b.down * step + j + part * lanes).load(lanes, mask) for part in range(width)
+        ]
+        column = address(p.a, i, step)
+        for line in range(lines):
+            factor = column[p.a.down * line]
+            for total, values in zip(sums[line], row, strict=True):
+                total.value += factor * values
+    finish(p, i, j, [[total.value for total in line] for line in sums], mask)
+
+
+def broadcast_product(p: Product) -> None:
+    lanes, lines_done = p.c.at.lanes, Variable(simd.index(0))
+    for lines, widths in BROADCAST_TILES:
+        for i in spans(lines_done, p.m, lines):
+            done = Variable(simd.index(0))
+            for width in (*widths, 1):
+                for j in spans(done, p.n, width * lanes):
+                    broadcast_tile(p, i, j, lines, width, None)
+            with when(done.value < p.n):
+                mask = simd.first_lanes(p.n - done.value, lanes)
+                broadcast_tile(p, i, done.value, lines, 1, mask)
+
+
+def lane_sums(values: list[Value]) -> Value:
+    """A vector that starts with the sum of each of up to four vectors."""
+    lanes, group = values[0].lanes, 16 // simd.bytes_of(values[0].kind)
+    if len(values) > group:
+        return simd.join([lane_sums(values[:group]), lane_sums(values[group:])])
+    # Add neighbours within each 128 bits, where shuffles are cheap, and then add those groups.
+    evens = [
+        base + side + k
+        for base in range(0, lanes, group)
+        for side in (0, lanes)
+        for k in range(0, group, 2)
+    ]
+    values = (values * group)[:group]
+    while len(values) > 1:
+        pairs = zip(values[::2], values[1::2], strict=True)
+        values = [a.shuffle(evens, b) + a.shuffle([k + 1 for k in evens], b) for a, b in pairs]
+    total = values[0]
+    while total.lanes > group:
+        half = total.lanes // 2
+        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+    return total
+
+
+def dot_tile(p: Product, i: Value, j: Value, lines: int, columns: int) -> None:
+    """The summed axis lies in the lanes, so a narrow c wastes none."""
+    lanes, kind = p.c.at.lanes, p.c.at.kind
+    sums = [[Variable(constant(0, kind, lanes)) for _ in range(columns)] for _ in range(lines)]
+    for step, mask in simd.vectors(p.k, lanes):
+        left = [(address(p.a, i + line, 0) + step).load(lanes, mask) for line in range(lines)]
+        for column in range(columns):
+            right = (address(p.b, 0, j + column) + step).load(lanes, mask)
+            for line in range(lines):
+                sums[line][column].value += left[line] * right
+    totals = [lane_sums([total.value for total in line]) for line in sums]
+    finish(p, i, j, [[total.shuffle(range(columns))] for total in totals], None)
+
+
+def dot_product(p: Product) -> None:
+    columns_done = Variable(simd.index(0))
+    for columns, heights in DOT_TILES:
+        for j in spans(columns_done, p.n, columns):
+            done = Variable(simd.index(0))
+            for lines in heights:
+                for i in spans(done, p.m, lines):
+                    dot_tile(p, i, j, lines, columns)
+
+
+def oriented(p: Product) -> Product:
+    """The product, or else its transpose, so that the lines of c are contiguous."""
+    keep = p.c.across == 1
+
+    def pick(kept: Matrix, other: Matrix) -> Matrix:
+        at = simd.Pointer(simd.builder().select(keep.raw, kept.at.raw, other.at.raw), kept.at.kind)
+        down, across = select(keep, kept.down, other.across), select(keep, kept.across, other.down)
+        return Matrix(at, down, across)
+
+    return p._replace(
+        c=pick(p.c, p.c),
+        a=pick(p.a, p.b),
+        b=pick(p.b, p.a),
+        m=select(keep, p.m, p.n),
+        n=select(keep, p.n, p.m),
+        bias=pick(p.bias, p.bias),
+    )
+
+
+@routine
+def multiply(p: Product) -> None:
+    """A product in which, once `oriented`, the lines of b are contiguous."""
+    broadcast_product(oriented(p))
+
+
+@routine
+def multiply_by_dots(p: Product) -> None:
+    """A product without a bias in which a and b are contiguous along the summed axis."""
+    dot_product(oriented(p))
