@@ -1,1 +1,14 @@
-"""Bundled tables."""
+"""The tables of the examples. Importing this loads neither pandas nor scikit-learn."""
+
+from numbann.data.small import load_blobs, load_setosa, load_six_rows, load_street_lights
+from numbann.data.titanic import load_titanic, titanic_candidates, titanic_single_nets
+
+__all__ = [
+    "load_blobs",
+    "load_setosa",
+    "load_six_rows",
+    "load_street_lights",
+    "load_titanic",
+    "titanic_candidates",
+    "titanic_single_nets",
+]

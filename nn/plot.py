@@ -1,0 +1,279 @@
+"""Pictures of models and runs, and weight sliders for notebooks. Needs the `plot` extra.
+
+Each plot function draws on `ax`, or on pyplot's current Axes, and returns it.
+"""
+
+from io import BytesIO
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from contourpy import contour_generator  # matplotlib's own tracer
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, to_rgb
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from numbann import inputs
+from numbann.kernels.model import Array
+from numbann.network import Network
+from numbann.search import SearchResult
+from numbann.training import History
+
+__all__ = ["decision_boundary", "improvements", "loss_curve", "probability_map", "sliders"]
+
+GRID = 200  # cells along each axis
+MAX_SLIDERS = 64
+
+Limits = tuple[float, float] | None
+
+
+def _classes(model: Any) -> Array:
+    """The labels of a model that can be mapped, in the order of its probabilities."""
+    if not isinstance(model, Network):
+        if not hasattr(model, "predict_proba") or not hasattr(model, "classes_"):
+            raise TypeError(f"model must be a Network or a fitted classifier, not {model!r}")
+        return np.asarray(model.classes_)
+    features, outputs = model.sizes[0], model.sizes[-1]
+    if features != 2:
+        raise ValueError(f"model must have two features to be drawn, not {features}")
+    if model.output != "softmax" and (model.output, outputs) != ("sigmoid", 1):
+        raise ValueError("model must have a softmax output or one sigmoid output to be drawn")
+    return np.arange(max(2, outputs))
+
+
+def _probabilities(model: Any, points: Any) -> Array:
+    """Points x classes."""
+    if isinstance(model, Network):
+        outputs = model.forward(points)
+    else:
+        if hasattr(model, "feature_names_in_"):
+            from pandas import DataFrame
+
+            points = DataFrame(points, columns=model.feature_names_in_)
+        outputs = model.predict_proba(points)
+    return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+
+
+def _points(X: ArrayLike) -> Array:
+    points = inputs.numeric(X, "X")
+    inputs.check_shape(points.shape, 2, "X", "a plot")
+    return inputs.finite(points, np.dtype(np.float64), "X", points.shape)
+
+
+def _span(values: Array, limits: Limits) -> tuple[float, float]:
+    margin = 0.1 * np.ptp(values) or 1.0
+    return (values.min() - margin, values.max() + margin) if limits is None else limits
+
+
+def _survey(model: Any, xlim: Any, ylim: Any) -> tuple[Array, Array, Array]:
+    """The cells' centres across and up, and the probabilities there as up x across x classes."""
+    centres = (np.arange(GRID) + 0.5) / GRID
+    across, up = (low + (high - low) * centres for low, high in (xlim, ylim))
+    points = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
+    return across, up, _probabilities(model, points).reshape(GRID, GRID, -1)
+
+
+def _outline(ax: Axes, across: Array, up: Array, field: Array, **style: Any) -> None:
+    """One line wherever two classes tie for the lead."""
+    pieces = [np.empty((0, 2))]
+    for k in np.unique(field.argmax(axis=-1))[:-1]:  # the last region is what the others leave
+        lead = field[..., k] - np.delete(field, k, axis=-1).max(axis=-1)
+        for line in contour_generator(across, up, lead, line_type="Separate").lines(0):
+            pieces += [np.asarray(line), np.full((1, 2), np.nan)]  # NaN lifts the pen
+    ax.plot(*np.vstack(pieces).T, **style)
+
+
+def decision_boundary(
+    model: Any,
+    X: ArrayLike,
+    *,
+    xlim: Limits = None,
+    ylim: Limits = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw only the line between the classes, as when comparing two models.
+
+    Parameters
+    ----------
+    model, X, xlim, ylim, ax
+        As for `probability_map`. `X` only sets the default limits.
+    **style
+        For `Axes.plot`, such as `linestyle` and `label`.
+    """
+    _classes(model)
+    points = _points(X)
+    survey = _survey(model, _span(points[:, 0], xlim), _span(points[:, 1], ylim))
+    ax = ax or plt.gca()
+    _outline(ax, *survey, **style)
+    return ax
+
+
+def probability_map(
+    model: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    xlim: Limits = None,
+    ylim: Limits = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a classifier's probabilities and its decision boundary under its data.
+
+    Parameters
+    ----------
+    model : Network or fitted classifier
+        Of two features: the first runs across and the second up. A `Network` needs a softmax
+        output or one sigmoid output, and any other model `predict_proba` and `classes_`.
+    X, y : array-like
+        The points, rows x 2, and their labels. A DataFrame's columns name the axes.
+    xlim, ylim : (low, high), optional
+        By default a little wider than the data.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+        With two classes, ``ax.images[-1]`` holds the probability of the second, ready for a colour
+        bar. With more, it holds the classes' colours, mixed by probability.
+    """
+    classes, points, labels = _classes(model), _points(X), np.ravel(y)
+    if len(labels) != len(points) or not np.isin(labels, classes).all():
+        raise ValueError(f"y must have one of the labels {classes.tolist()} for each row of X")
+    xlim, ylim = _span(points[:, 0], xlim), _span(points[:, 1], ylim)
+    across, up, field = _survey(model, xlim, ylim)
+    tints = 0.55 + 0.45 * np.array([to_rgb(f"C{k}") for k in range(len(classes))])
+
+    ax = ax or plt.gca()
+    placing: dict[str, Any] = {"extent": (*xlim, *ylim), "origin": "lower", "aspect": "auto"}
+    if len(classes) == 2:
+        shades = LinearSegmentedColormap.from_list("classes", [tints[0], np.ones(3), tints[1]])
+        ax.imshow(field[..., 1], cmap=shades, vmin=0, vmax=1, **placing)
+    else:
+        ax.imshow((field @ tints).clip(0, 1), **placing)
+    _outline(ax, across, up, field, color="0.15", linewidth=1.2)
+    for k, label in enumerate(classes):
+        x0, x1 = points[labels == label].T
+        ax.scatter(x0, x1, s=20, color=f"C{k}", edgecolors="white", lw=0.5, label=f"class {label}")
+    ax.set(xlim=xlim, ylim=ylim)
+    if hasattr(X, "columns"):
+        ax.set(xlabel=X.columns[0], ylabel=X.columns[1])
+    ax.legend()
+    return ax
+
+
+def loss_curve(history: History, *, ax: Axes | None = None) -> Axes:
+    """Draw the loss of each epoch, on a logarithmic axis if it spans a factor of ten.
+
+    Parameters
+    ----------
+    history : History
+        What `Network.fit` returned. Its validation loss is drawn too, if it has one.
+    ax : Axes, optional
+    """
+    ax, loss = ax or plt.gca(), history.loss
+    epochs, marker = np.arange(1, len(loss) + 1), "o" if len(loss) == 1 else None
+    ax.plot(epochs, loss, marker=marker, label="training")
+    if history.validation_loss is not None:
+        ax.plot(epochs, history.validation_loss, marker=marker, label="validation")
+        ax.legend()
+    if len(loss) and 0 < 10 * loss.min() < loss.max():
+        ax.set_yscale("log")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    ax.set(xlabel="epoch", ylabel="loss")
+    return ax
+
+
+def improvements(result: SearchResult, *, ax: Axes | None = None) -> Axes:
+    """Draw a search's best loss so far against the candidates tried, on a logarithmic axis.
+
+    Parameters
+    ----------
+    result : SearchResult
+        What `Network.search` returned.
+    ax : Axes, optional
+    """
+    ax, found = ax or plt.gca(), result.improvements
+    ax.step(found.index + 1, found.loss, "o-", where="post", markersize=4)
+    ax.set(xscale="log", xlabel="candidates tried", ylabel="best loss")
+    return ax
+
+
+def _parameter_names(net: Network, features: list[Any]) -> list[str]:
+    """In the order of `params`."""
+    if net.sizes == (2, 1):
+        return [f"{feature} weight" for feature in features] + ["bias"] * net.bias
+    names = []
+    for layer, weights in enumerate(net.weights):
+        names += [f"W{layer}[{i}, {j}]" for i, j in np.ndindex(weights.shape)]
+        names += [f"b{layer}[{j}]" for j in range(weights.shape[1] * net.bias)]
+    return names
+
+
+def sliders(
+    net: Network,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    ranges: ArrayLike = (-5, 5),
+    xlim: Limits = None,
+    ylim: Limits = None,
+) -> Any:
+    """A notebook widget: a slider for each parameter, beside the `probability_map` that they give.
+
+    Parameters
+    ----------
+    net : Network
+        Of two features and at most 64 parameters. Moving a slider writes into its `params`.
+    X, y, xlim, ylim
+        As for `probability_map`.
+    ranges : (low, high), or one such pair for each of `params`
+        A range is widened if the parameter starts outside it.
+
+    Returns
+    -------
+    ipywidgets.HBox
+        Make it the last line of a cell, or pass it to `display`.
+    """
+    import ipywidgets
+
+    if not isinstance(net, Network):
+        raise TypeError(f"net must be a Network, not {net!r}")
+    if (count := len(net.params)) > MAX_SLIDERS:
+        raise ValueError(f"net has {count:,} parameters; the limit for sliders is {MAX_SLIDERS}")
+    bounds = inputs.numeric(ranges, "ranges")
+    if bounds.shape not in ((2,), (count, 2)) or not (bounds[..., 0] < bounds[..., 1]).all():
+        raise ValueError(f"ranges must be one (low, high) pair or {count}, each with low < high")
+    picture = ipywidgets.Image(format="png", layout={"object_fit": "contain"})
+
+    def draw() -> None:
+        figure = Figure(figsize=(5, 4), layout="constrained")  # unknown to pyplot, so never shown
+        ax = probability_map(net, X, y, xlim=xlim, ylim=ylim, ax=figure.subplots())
+        score = net.score(X, y)
+        ax.set_title(f"loss {score.loss:.3f}, accuracy {score.accuracy:.1%}")
+        figure.savefig(png := BytesIO(), format="png", dpi=100)
+        picture.value = png.getvalue()
+
+    def slider(index: int, name: str) -> Any:
+        def move(change: Any) -> None:
+            net.params[index] = change.new
+            draw()
+
+        value, (low, high) = float(net.params[index]), np.broadcast_to(bounds, (count, 2))[index]
+        control = ipywidgets.FloatSlider(
+            value,
+            min=min(low, value),
+            max=max(high, value),
+            step=10 ** np.floor(np.log10((high - low) / 40)),
+            description=name,
+            style={"description_width": "initial"},
+        )
+        control.observe(move, "value")
+        return control
+
+    draw()
+    names = _parameter_names(net, list(getattr(X, "columns", ("x0", "x1"))))
+    controls = ipywidgets.VBox([slider(index, name) for index, name in enumerate(names)])
+    return ipywidgets.HBox([controls, picture])
