@@ -1,0 +1,141 @@
+"""Binds the device code and the shared formulas to one dtype, and compiles a kernel on first use."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from types import FunctionType
+from typing import Any, get_type_hints
+
+import numpy as np
+
+from numbann.kernels import formulas, generator, primitives, run
+from numbann.kernels.cuda import (
+    block,
+    bookkeeping,
+    candidates,
+    dispatch,
+    elementwise,
+    evaluate,
+    heads,
+    passes,
+    sums,
+    table,
+    tiles,
+    toolkit,
+    train,
+)
+
+Function = Callable[..., Any]
+
+# Each after those that it imports from.
+MODULES = (
+    *(formulas, generator, run),
+    *(block, sums, table, tiles, passes, heads, candidates),
+    *(evaluate, bookkeeping, train, elementwise),
+)
+# Without link-time optimisation, what runs is the PTX that the tests inspect.
+OPTIONS: dict[str, Any] = {"lto": False}
+
+
+def device_function(function: Function) -> Any:
+    cuda = toolkit.library()
+    if not toolkit.simulated():
+        return cuda.jit(function, device=True, forceinline=True, **OPTIONS)
+    # The simulator's wrapper is slow, and does nothing but supply the name `cuda`.
+    return cuda.jit(function, device=True) if "cuda" in function.__code__.co_names else function
+
+
+def multiply_wide(a: Any, b: Any) -> tuple[Any, Any]:
+    product = np.uint64(np.uint32(a)) * np.uint64(np.uint32(b))
+    return np.uint32(product >> np.uint64(32)), np.uint32(product)
+
+
+def own_primitives(dtype: np.dtype[Any]) -> dict[Any, Any]:
+    """What replaces each primitive. On a device, `math` keeps the dtype and never raises."""
+    own: dict[Any, Any] = {primitives.real: dtype.type}
+    if toolkit.simulated():
+        names = ("exp", "expm1", "log", "sqrt", "tanh")
+        return own | {getattr(math, name): getattr(np, name) for name in names}
+    return own | {
+        primitives.word: np.uint32,
+        primitives.where: device_function(primitives.where),
+        primitives.multiply_wide: device_function(multiply_wide),
+    }
+
+
+@cache
+def bound(dtype: np.dtype[Any], threads: int) -> dict[Any, Any]:
+    """For each plain function, its device function."""
+    constants = {
+        "cuda": toolkit.library(),
+        "REAL": toolkit.number_type(dtype),
+        "THREADS": threads,
+        "ALIGNMENT": None if toolkit.simulated() else block.ALIGNMENT,
+    }
+    known = own_primitives(dtype)
+    for module in MODULES:
+        functions = {name: value for name, value in vars(module).items() if callable(value)}
+        imported = {name: known[value] for name, value in functions.items() if value in known}
+        copy = primitives.bind(module, imported | constants, device_function)
+        known |= {value: getattr(copy, name) for name, value in functions.items()}
+        if module is formulas:
+            known.update(zip(dispatch.PLAIN, dispatch.switches(copy, device_function), strict=True))
+    return known
+
+
+@cache
+def hints(annotated: Any) -> tuple[Any, ...]:
+    """The annotations of a kernel's arguments, or of a named tuple's fields."""
+    found = get_type_hints(annotated, include_extras=True)
+    return tuple(hint for name, hint in found.items() if name != "return")
+
+
+def signature(annotated: Any, dtype: np.dtype[Any], foreign: Any = None) -> tuple[Any, ...]:
+    types = toolkit.library().types
+
+    def argument_type(hint: Any) -> Any:
+        if hint is int:
+            return types.int64
+        if not hasattr(hint, "__metadata__"):
+            return types.BaseTuple.from_types(signature(hint, dtype, foreign), hint)
+        own, vector = hint.__metadata__[0]
+        item = toolkit.number_type(dtype if own is None else foreign if own is np.void else own)
+        return types.Array(item, 1, "C") if vector else types.CPointer(item)
+
+    return tuple(map(argument_type, hints(annotated)))
+
+
+@cache
+def source_digest() -> str:
+    """Numba's cache notices an edit only to the kernel's own file."""
+    folder = Path(__file__).parent
+    files = sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")])
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
+
+
+def entry(kernel: Function, dtype: np.dtype[Any], threads: int) -> Function:
+    """The kernel as a Python function that calls device functions."""
+    own = bound(dtype, threads)[kernel]
+    function = FunctionType(kernel.__code__, getattr(own, "py_func", own).__globals__)
+    function.__qualname__ = f"{kernel.__name__}_{dtype}_{source_digest()}"  # names its cache file
+    return function
+
+
+@cache
+def compiled(kernel: Function, dtype: np.dtype[Any], threads: int, foreign: Any = None) -> Any:
+    cuda, function = toolkit.library(), entry(kernel, dtype, threads)
+    if toolkit.simulated():
+        body = device_function(function)
+        return cuda.jit(np.errstate(all="ignore")(lambda *arguments: body(*arguments)))
+    bounds = (threads, toolkit.BLOCKS_PER_PROCESSOR)
+    jit = partial(cuda.jit, signature(kernel, dtype, foreign), launch_bounds=bounds, **OPTIONS)
+    try:
+        cuda.jit(function, cache=True)  # compiles nothing
+        writable = foreign is None  # a conversion may link a library, and then cannot be saved
+    except RuntimeError:
+        writable = False
+    dispatcher = jit(cache=writable)(function)
+    toolkit.allow_shared_memory(dispatcher)
+    return dispatcher

@@ -1,0 +1,96 @@
+"""Device code: outputs, losses and their gradients. A thread takes one row of the last tile."""
+
+from typing import Any, NamedTuple
+
+from numbann.kernels.cuda.block import at
+from numbann.kernels.cuda.dispatch import unit_gradient, unit_loss, unit_output
+from numbann.kernels.cuda.passes import Rows
+from numbann.kernels.cuda.table import Net
+from numbann.kernels.formulas import (
+    SOFTMAX,
+    sigmoid_is_right,
+    softmax_loss,
+    softmax_loss_gradient,
+    softmax_term,
+)
+from numbann.kernels.primitives import Real, real
+
+
+class Logits(NamedTuple):
+    """One row's last values. `top`, `total` and `winner` are for softmax."""
+
+    space: Any
+    start: int
+    top: Real
+    total: Real
+    winner: int
+
+
+def read_logits(space: Any, net: Net, row: int) -> Logits:
+    start = net.outputs + row
+    top, total, winner = space[at(start)], real(0), 0
+    if net.head == SOFTMAX:
+        for unit in range(1, net.n_outputs):
+            z = space[at(start + unit * net.pitch)]
+            if z > top:
+                top, winner = z, unit
+        for unit in range(net.n_outputs):
+            total += softmax_term(space[at(start + unit * net.pitch)], top)
+    return Logits(space, start, top, total, winner)
+
+
+def logit(logits: Logits, net: Net, unit: int) -> Real:
+    return logits.space[at(logits.start + unit * net.pitch)]
+
+
+def output(logits: Logits, net: Net, unit: int) -> Real:
+    z = logit(logits, net, unit)
+    if net.head == SOFTMAX:
+        return softmax_term(z, logits.top) / logits.total
+    return unit_output(net.head, z)
+
+
+def target(data: Rows, net: Net, row: int, unit: int) -> Real:
+    return data.y[data.y_at + (row if net.head == SOFTMAX else row * net.n_outputs + unit)]
+
+
+def row_weight(data: Rows, row: int) -> Real:
+    return real(1) if data.weight_at < 0 else data.weight[data.weight_at + row]
+
+
+def score(logits: Logits, net: Net, data: Rows, row: int) -> tuple[Real, Real]:
+    """The row's loss, and 1 if it is predicted wholly right."""
+    if net.head == SOFTMAX:
+        label = int(target(data, net, row, 0))
+        loss = softmax_loss(logit(logits, net, label), logits.top, logits.total)
+        return loss, real(1) if logits.winner == label else real(0)
+    loss, right = real(0), real(1)
+    for unit in range(net.n_outputs):
+        z, y = logit(logits, net, unit), target(data, net, row, unit)
+        loss += unit_loss(net.head, z, y)
+        right = right if sigmoid_is_right(z, y) else real(0)
+    return loss, right
+
+
+def squared_errors(logits: Logits, net: Net, data: Rows, row: int, weights_at: int) -> Real:
+    """Weighted by output. The weights lie in the same array as the rows' own."""
+    total = real(0)
+    for unit in range(net.n_outputs):
+        error = output(logits, net, unit) - target(data, net, row, unit)
+        total += data.weight[weights_at + unit] * error * error
+    return total
+
+
+def leave_deltas(logits: Logits, net: Net, data: Rows, row: int, weight: Real) -> None:
+    """Replace the logits by the gradient of the weighted loss."""
+    for unit in range(net.n_outputs):
+        z, y = logit(logits, net, unit), target(data, net, row, unit)
+        if net.head == SOFTMAX:
+            delta = softmax_loss_gradient(
+                softmax_term(z, logits.top) / logits.total, int(y) == unit
+            )
+        else:
+            delta = unit_gradient(net.head, z, y)
+        logits.space[at(logits.start + unit * net.pitch)] = (
+            weight * delta if weight > real(0) else real(0)
+        )

@@ -1,0 +1,134 @@
+"""Plans a block's space: padded parameters, then one tile of rows of each layer's values.
+
+Widths are padded with zeros to whole quads, so that no product has an edge. A tile is units x rows.
+Every pitch is an odd number of quads, which spreads neighbouring lines over the memory's banks.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import accumulate
+
+import numpy as np
+
+from numbann.kernels.cuda.block import MOST_ROWS, STATIC_BYTES, quads
+from numbann.kernels.cuda.memory import Buffer
+from numbann.kernels.cuda.table import Dense
+from numbann.kernels.cuda.toolkit import Limits
+from numbann.kernels.folding import Folding, plan_folding
+from numbann.kernels.formulas import ACTIVATION_CODES, HEAD_CODES
+from numbann.kernels.model import Array, Layer, Model
+
+# Tiles to try in shared memory. Under 32 rows, a second block on the processor is not worth it.
+ROOMY_TILES = range(MOST_ROWS, 0, -32)
+TIGHT_TILES = (128, 96, 64, 32, 16, 8)
+WIDE_TILE = 64
+
+
+def odd_quads(count: int) -> int:
+    return quads(count) | 1
+
+
+def ceiling(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Offsets are in quads, and sizes in values."""
+
+    model: Model
+    folding: Folding
+    tile: int
+    training: bool
+    wide: bool = False  # the space is in global memory
+
+    @cached_property
+    def stored(self) -> list[Layer]:
+        return [*self.model.layers, *(product.merged for product in self.folding.products)]
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Of each stored layer's W, of each one's b, and of the end."""
+        weights = [4 * quads(layer.fan_in) * odd_quads(layer.fan_out) for layer in self.stored]
+        return [0, *accumulate(weights + [quads(layer.fan_out) for layer in self.stored])]
+
+    @cached_property
+    def size(self) -> int:
+        """Of the padded parameters."""
+        return 4 * self.offsets[-1]
+
+    @cached_property
+    def tiles(self) -> list[int]:
+        """Offsets of the tiles, and of their end. Evaluation goes to and fro between two."""
+        widths = [self.model.sizes[0], *(layer.fan_out for layer in self.folding.layers)]
+        widths = widths + widths[1:-1] if self.training else [max(widths[::2]), max(widths[1::2])]
+        sizes = (4 * quads(width) * odd_quads(self.tile) for width in widths)
+        return list(accumulate(sizes, initial=self.offsets[-1]))
+
+    @property
+    def space(self) -> int:
+        return 4 * self.tiles[-1]
+
+    def dense(self, layer: Layer, position: int = 0) -> Dense:
+        index, layers, tiles = self.stored.index(layer), self.folding.layers, self.tiles
+        inputs, outputs = (tiles[i if self.training else i % 2] for i in (position, position + 1))
+        has_slopes = self.training and position < len(layers) - 1
+        return Dense(
+            fan_in=layer.fan_in,
+            fan_out=layer.fan_out,
+            activation=ACTIVATION_CODES[layer.activation],
+            bias=self.model.bias,
+            first_unit=sum(earlier.fan_out for earlier in layers[:position]),
+            pitch=odd_quads(layer.fan_out),
+            weights=self.offsets[index],
+            biases=self.offsets[len(self.stored) + index],
+            inputs=inputs,
+            outputs=outputs,
+            deltas=tiles[len(layers) + 1 + position] if has_slopes else outputs,
+        )
+
+    @cached_property
+    def table(self) -> Array:
+        """What `table.read_net` reads."""
+        model, products = self.model, self.folding.products
+        layers = [self.dense(layer, i) for i, layer in enumerate(self.folding.layers)]
+        head = HEAD_CODES[model.output, model.loss]
+        net = [len(layers), len(products), head, model.sizes[0], model.sizes[-1], self.tile]
+        net += [odd_quads(self.tile), self.offsets[len(self.stored)], self.offsets[-1]]
+        factors = [self.dense(layer) for product in products for layer in product]
+        return np.concatenate([net, [layers[-1].outputs], *layers, *factors], dtype=np.int32)
+
+    @cached_property
+    def slots(self) -> Array:
+        """Where each of the model's parameters lies among the padded ones."""
+        parts = []
+        for layer in map(self.dense, self.model.layers):
+            columns = np.arange(layer.fan_out)
+            lines = 4 * (layer.weights + layer.pitch * np.arange(layer.fan_in))
+            parts += [np.add.outer(lines, columns).ravel()]
+            parts += [4 * layer.biases + columns] * layer.bias
+        return np.concatenate(parts)
+
+    @cached_property
+    def on_device(self) -> tuple[Buffer, Buffer]:
+        """The table and the slots."""
+        return Buffer.of(self.table), Buffer.of(self.slots.astype(np.int32))
+
+
+@lru_cache(maxsize=256)
+def plan_layout(model: Model, rows: int, training: bool, limits: Limits) -> Layout:
+    """For blocks that each get `rows` rows: the largest tile that fits, evened out."""
+    folding = Folding((), model.layers, 0) if training else plan_folding(model, rows)
+
+    def evened(tile: int, wide: bool = False) -> Layout:
+        even = ceiling(rows, ceiling(rows, tile))
+        step = 16 if even > 16 else 4
+        return Layout(model, folding, step * ceiling(even, step), training, wide)
+
+    if Layout(model, folding, 4, training).size >= 2**31:
+        raise ValueError(f"backend='cuda' takes under 2**31 parameters, not {model.n_params:,}")
+    for tiles, room in (ROOMY_TILES, limits.shared), (TIGHT_TILES, limits.most_shared):
+        for layout in map(evened, tiles):
+            if layout.space * model.dtype.itemsize + STATIC_BYTES <= room:
+                return layout
+    return evened(WIDE_TILE, wide=True)

@@ -1,0 +1,74 @@
+"""Device code: reads the table of int32 that describes a network. `layout` writes it.
+
+The table is a `Net`, then its layers, then three layers for each product that folds two into one.
+Offsets are into `Block.space`. Offsets and pitches are stored in quads (fours of values): that
+tells the compiler that they are aligned.
+"""
+
+from typing import Any, NamedTuple
+
+
+class Net(NamedTuple):
+    table: Any
+    start: int  # of its first layer in the table
+    depth: int
+    products: int
+    head: int
+    n_inputs: int
+    n_outputs: int
+    tile: int  # the rows of a whole tile
+    pitch: int  # from one unit's rows to the next one's
+    weights: int  # how many of the padded parameters are weights; the biases follow them
+    size: int  # of the padded parameters, which the inputs follow
+    outputs: int
+
+
+class Dense(NamedTuple):
+    fan_in: int
+    fan_out: int
+    activation: int
+    bias: int
+    first_unit: int  # counted through all layers, for dropout
+    pitch: int  # from one row of W to the next
+    weights: int
+    biases: int
+    inputs: int
+    outputs: int
+    deltas: int  # in training: the units' slopes, and then the loss's gradient at their z
+
+
+NET_FIELDS, DENSE_FIELDS = len(Net._fields) - 2, len(Dense._fields)
+
+
+def read_net(table: Any, i: int) -> Net:
+    return Net(
+        table,
+        i + NET_FIELDS,
+        table[i],
+        table[i + 1],
+        table[i + 2],
+        table[i + 3],
+        table[i + 4],
+        table[i + 5],
+        4 * table[i + 6],
+        4 * table[i + 7],
+        4 * table[i + 8],
+        4 * table[i + 9],
+    )
+
+
+def read_layer(net: Net, index: int) -> Dense:
+    table, i = net.table, net.start + index * DENSE_FIELDS
+    return Dense(
+        table[i],
+        table[i + 1],
+        table[i + 2],
+        table[i + 3],
+        table[i + 4],
+        4 * table[i + 5],
+        4 * table[i + 6],
+        4 * table[i + 7],
+        4 * table[i + 8],
+        4 * table[i + 9],
+        4 * table[i + 10],
+    )

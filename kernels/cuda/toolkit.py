@@ -1,0 +1,161 @@
+"""The one place that imports `numba.cuda`, and every call to the driver."""
+
+import ctypes
+import os
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from numbann.kernels.interface import BackendUnavailableError
+
+NUMPY_LIMIT = (2, 5)  # the first version under which numba-cuda compiles nothing
+INSTALL = "pip install 'numbann[cu13]', or 'numbann[cu12]' for a CUDA 12 driver"
+THREADS = 256
+BLOCKS_PER_PROCESSOR = 2
+
+
+class Limits(NamedTuple):
+    """What work is cut to."""
+
+    threads: int  # in a block
+    blocks: int  # that the device runs at once
+    shared: int  # bytes for a block when that many run
+    most_shared: int  # bytes for a block that has a processor to itself
+
+
+# The simulator starts a Python thread for each CUDA thread.
+SIMULATED = Limits(threads=4, blocks=4, shared=2**15, most_shared=2**16)
+
+
+def unavailable(cause: str, remedy: str) -> BackendUnavailableError:
+    return BackendUnavailableError(f"backend='cuda' {cause}. {remedy}, or use backend='cpu'.")
+
+
+@cache
+def library() -> Any:
+    """The module `numba.cuda`, which needs no device to compile."""
+    if find_spec("numba_cuda") is None:  # Numba's own, retired target would be imported instead
+        raise unavailable("needs the numba-cuda package", f"Run {INSTALL}")
+    if tuple(map(int, np.__version__.split(".")[:2])) >= NUMPY_LIMIT:
+        cause = f"cannot compile under NumPy {np.__version__}"
+        raise unavailable(cause, "Run pip install 'numpy<{}.{}'".format(*NUMPY_LIMIT))
+    try:
+        from numba import cuda
+    except ImportError as error:
+        raise unavailable(f"cannot import numba-cuda ({error})", f"Run {INSTALL}") from error
+    return cuda
+
+
+@cache
+def simulated() -> bool:
+    return bool(library().core.config.ENABLE_CUDASIM)
+
+
+def number_type(dtype: DTypeLike) -> Any:
+    library()
+    from numba.cuda.np.numpy_support import from_dtype
+
+    return from_dtype(np.dtype(dtype))
+
+
+def driver() -> Any:
+    """The driver's functions, which raise on failure, with a context active in this thread."""
+    cuda = library()
+    cuda.current_context()
+    return cuda.cudadrv.driver.driver
+
+
+def require_device() -> None:
+    cuda = library()
+    try:
+        count, reason = len(cuda.gpus), ""
+    except cuda.CudaSupportError as error:
+        count, reason = 0, " ".join(str(cuda.cuda_error() or error).split())
+    if not count and (not reason or "NO_DEVICE" in reason):
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        hint = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
+        raise unavailable(f"found no GPU{hint}", "Check that nvidia-smi lists one")
+    if not count:
+        remedy = "Install the NVIDIA driver and check it with nvidia-smi"
+        raise unavailable(f"found no working driver ({reason})", remedy)
+    if not simulated() and not cuda.is_available():
+        raise unavailable("needs NVIDIA's compiler library, NVVM", f"Run {INSTALL}")
+
+
+@cache
+def limits() -> Limits:
+    """Those of the current device. Raises `BackendUnavailableError` if there is none."""
+    require_device()
+    if simulated():
+        return SIMULATED
+    device = library().get_current_device()
+    share = device.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR // BLOCKS_PER_PROCESSOR
+    return Limits(
+        threads=THREADS,
+        blocks=device.MULTIPROCESSOR_COUNT * BLOCKS_PER_PROCESSOR,
+        shared=share - device.RESERVED_SHARED_MEMORY_PER_BLOCK,
+        most_shared=device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+    )
+
+
+def allow_shared_memory(kernel: Any) -> None:
+    """Opt in to all of a processor's shared memory. Without this, a launch may ask for 48 KiB."""
+    (compiled,) = kernel.overloads.values()
+    function, cuda = compiled.library.get_cufunc(), library()
+    names = cuda.cudadrv.driver.binding.CUfunction_attribute
+    driver().cuKernelSetAttribute(
+        names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+        limits().most_shared - function.attrs.shared,
+        function.handle,
+        cuda.get_current_device().id,
+    )
+
+
+def free_bytes() -> float:
+    return float(library().current_context().get_memory_info().free)
+
+
+def allocate(size: int) -> tuple[int, object]:
+    """The address of `size` new bytes, and the object that keeps them."""
+    cuda = library()
+    if simulated():
+        owner = cuda.device_array(size, np.uint8)
+        return owner.ctypes.data, owner
+    try:
+        owner = cuda.device_array(size, np.uint8)
+    except cuda.cudadrv.driver.CudaAPIError as error:
+        if "OUT_OF_MEMORY" not in str(error):
+            raise
+        raise MemoryError(
+            f"backend='cuda' needs {size / 2**20:,.0f} MiB more, and the GPU has "
+            f"{free_bytes() / 2**20:,.0f} MiB free. Use fewer rows or models, or backend='cpu'."
+        ) from None
+    return owner.__cuda_array_interface__["data"][0], owner
+
+
+def copy(direction: str, target: int, source: int, size: int) -> None:
+    """Copy "HtoD", "DtoH" or "DtoD", in order with the launches on the default stream."""
+    if simulated():
+        ctypes.memmove(target, source, size)
+    elif size:
+        getattr(driver(), f"cuMemcpy{direction}")(target, source, size)
+
+
+def clear(address: int, size: int) -> None:
+    if simulated():
+        ctypes.memset(address, 0, size)
+    else:
+        driver().cuMemsetD8(address, 0, size)
+
+
+def array_at(address: int, count: int, dtype: np.dtype[Any]) -> Any:
+    """Device memory as a vector that a kernel can take. It does not keep the memory."""
+    if simulated():
+        return np.frombuffer(
+            (ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype
+        )
+    interface = {"version": 3, "shape": (count,), "typestr": dtype, "data": (address, False)}
+    return library().from_cuda_array_interface(interface)

@@ -1,0 +1,217 @@
+"""Keeps runs on the device while they train. Those that can share a launch form a cohort."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numbann.kernels.cuda import toolkit
+from numbann.kernels.cuda.bookkeeping import COLUMNS, JOB
+from numbann.kernels.cuda.launch import Launch, Workspace
+from numbann.kernels.cuda.layout import Layout, ceiling, plan_layout
+from numbann.kernels.cuda.matrices import DeviceMatrix, dense
+from numbann.kernels.cuda.memory import ABSENT, Buffer, Pool, fitting
+from numbann.kernels.cuda.train import (
+    CYCLES,
+    MOMENTS,
+    SWEEP,
+    UPDATE,
+    Training,
+    train_shared,
+    train_wide,
+)
+from numbann.kernels.interface import Trainer
+from numbann.kernels.model import Array
+from numbann.kernels.run import RUNNING, STATE, Run
+
+# Multiply-adds in the forward pass of a batch. One block trains on fewer in less time than the two
+# launches take that a step needs when it is spread over blocks.
+SPREAD_WORK = 3e6
+LEAST_SHARE = 16  # rows for a block
+
+
+class Member(NamedTuple):
+    run: Run
+    layout: Layout
+    parts: int  # the blocks that it can use
+
+    @property
+    def store_size(self) -> int:
+        return (MOMENTS + 2 + (self.run.best is not None)) * self.layout.size
+
+
+def plan_member(run: Run, company: int) -> Member:
+    """Spread a large batch over the blocks that `company` runs would leave idle."""
+    limits, batch = toolkit.limits(), int(run.state["batch_size"])
+    blocks = max(1, limits.blocks // company) if batch * run.model.n_params > SPREAD_WORK else 1
+    share = min(batch, max(LEAST_SHARE, ceiling(batch, blocks)))
+    if run.validation is not None:  # whose rows go through the same tiles
+        share = max(share, min(run.validation.size, 2 * LEAST_SHARE))
+    layout = plan_layout(run.model, share, True, limits)
+    return Member(run, layout, min(blocks, ceiling(batch, layout.tile)))
+
+
+class Cohort:
+    """Runs of one dtype, all wide or none, and all spread over blocks or none."""
+
+    def __init__(self, members: list[Member]) -> None:
+        self.members, self.runs = members, [member.run for member in members]
+        self.dtype, wide = self.runs[0].model.dtype, members[0].layout.wide
+        self.jobs = np.zeros(len(members), JOB)
+        self.states = self.jobs.view(np.uint8).reshape(len(members), -1)[:, : STATE.itemsize]
+        self.in_flight = False
+        data = self.upload_data()
+        store = self.upload_parameters()
+
+        # What a block needs for itself decides how many go in a launch.
+        limits = toolkit.limits()
+        size = max(member.layout.size for member in members)
+        space = max(4 * limits.threads, *(member.layout.space for member in members))
+        parts = max(member.parts for member in members)
+        blocks = fitting(len(members) * parts, (size + wide * space) * self.dtype.itemsize)
+        parts = min(parts, blocks)
+        self.wave = blocks // parts
+        self.space = Workspace.reserve(self.dtype, space, wide, blocks)
+        self.work = Training(
+            phase=CYCLES,
+            jobs=Buffer.empty(len(members), JOB),
+            parts=parts,
+            store=store,
+            ledger=ABSENT,
+            gradients=Buffer.empty(blocks * size, self.dtype),
+            gradient_size=size,
+            sums=Buffer.empty(4 * blocks, np.float64),
+            tickets=Buffer.zeros(self.wave, np.int32),
+            **data,
+        )
+
+    def upload_data(self) -> dict[str, Buffer]:
+        pools = {name: Pool(self.dtype) for name in ("X", "validation_X", "targets")}
+        pools |= {name: Pool(np.int32) for name in ("tables", "rows")}
+        for job, (run, layout, _) in zip(self.jobs, self.members, strict=True):
+            job["table_at"] = pools["tables"].add(layout.table)
+            job["errors_at"] = pools["targets"].add(run.error_weights)
+            job["validation_rows"] = 0 if run.validation is None else run.validation.size
+            for prefix, data in ("", run.data), ("validation_", run.validation):
+                if data is not None:
+                    X = data.X.values if isinstance(data.X, DeviceMatrix) else dense(data.X)
+                    job[f"{prefix}x_at"] = pools[f"{prefix}X"].add(X)
+                    job[f"{prefix}y_at"] = pools["targets"].add(data.y)
+                    job[f"{prefix}weight_at"] = pools["targets"].add(data.weight)
+                    job[f"{prefix}rows_at"] = pools["rows"].add(data.rows)
+        return {name: pool.upload() for name, pool in pools.items()}
+
+    def stores(self, whole: Array) -> list[Array]:
+        """Each member's part of the store, as moments and versions x padded parameters."""
+        return [
+            whole[start : start + member.store_size].reshape(-1, member.layout.size)
+            for start, member in zip(self.jobs["store_at"].tolist(), self.members, strict=True)
+        ]
+
+    def upload_parameters(self) -> Buffer:
+        sizes = np.array([member.store_size for member in self.members])
+        self.jobs["store_at"] = np.cumsum(sizes) - sizes
+        self.jobs["kept"] = [-1 if run.best is None else 1 for run in self.runs]
+        whole = np.zeros(sizes.sum(), self.dtype)
+        for store, (run, layout, _) in zip(self.stores(whole), self.members, strict=True):
+            for line, values in zip(store, (*run.moments, run.params, run.best), strict=False):
+                if values is not None and (values is run.params or values.any()):
+                    line[layout.slots] = values
+        return Buffer.of(whole)
+
+    def launch(self, phase: int, first: int) -> Launch:
+        count = min(self.wave, len(self.runs) - first)
+        work = self.work._replace(phase=phase, jobs=self.work.jobs.part(first, count))
+        return self.space.launch(train_shared, train_wide, count * work.parts, work)
+
+    def start(self, budget: int) -> None:
+        """Send the states and the rates, and queue the launches."""
+        self.collect()
+        jobs = self.jobs
+        self.states[:] = np.frombuffer(
+            b"".join(run.record.tobytes() for run in self.runs), np.uint8
+        ).reshape(self.states.shape)
+        running = jobs["status"] == RUNNING
+        if not running.any():
+            return
+        # The most epochs that can end, and the most rows that are left.
+        left = jobs["epochs"] - jobs["epoch"]
+        epochs = running * np.minimum(left, (jobs["position"] + budget) // jobs["rows"] + 1)
+        counts = np.array([len(run.rates) for run in self.runs])
+        jobs["budget"] = budget
+        jobs["rate_at"], jobs["last_rate_at"] = np.cumsum(counts) - counts, np.cumsum(counts) - 1
+        self.history_at = counts.sum() + COLUMNS * (np.cumsum(epochs) - epochs)
+        jobs["history_at"], self.epochs_before = self.history_at, jobs["epoch"].copy()
+        ledger = Buffer.empty(int(counts.sum() + COLUMNS * epochs.sum()), np.float64)
+        ledger.part(0, int(counts.sum())).write(np.concatenate([run.rates for run in self.runs]))
+        self.work = self.work._replace(ledger=ledger)
+        self.work.jobs.write(jobs)
+        self.in_flight = True
+        for first in range(0, len(jobs), self.wave):
+            if self.work.parts == 1:
+                self.launch(CYCLES, first)()
+            else:
+                sweep, update = self.launch(SWEEP, first), self.launch(UPDATE, first)
+                for _ in range(max(map(cycles_needed, jobs[first : first + self.wave]))):
+                    sweep()
+                    update()
+
+    def collect(self) -> None:
+        """Wait, and bring the states and histories up to date. Safe to interrupt and repeat."""
+        if not self.in_flight:
+            return
+        self.work.jobs.read_into(self.jobs)
+        ended = np.flatnonzero(self.jobs["epoch"] > self.epochs_before)
+        if len(ended):
+            ledger = self.work.ledger.read()
+            for i in ended.tolist():
+                rows = ledger[self.history_at[i] : self.jobs["history_at"][i]].reshape(-1, COLUMNS)
+                self.runs[i].history[self.epochs_before[i] :][: len(rows)] = rows
+        for run, state in zip(self.runs, self.states, strict=True):
+            run.record.view(np.uint8)[:] = state
+        self.in_flight = False
+
+    def write_back(self) -> None:
+        self.collect()
+        stores = self.stores(self.work.store.read())
+        for job, store, (run, layout, _) in zip(self.jobs, stores, self.members, strict=True):
+            run.params[:] = store[MOMENTS + job["current"]].take(layout.slots)
+            run.moments[:] = store[:MOMENTS].take(layout.slots, axis=1)
+            if run.best is not None:
+                run.best[:] = store[MOMENTS + job["kept"]].take(layout.slots)
+
+
+def cycles_needed(job: np.void) -> int:
+    """The steps and the validations that the job's budget pays for."""
+    if job["status"] != RUNNING:
+        return 0
+    rows, batch, position = int(job["rows"]), int(job["batch_size"]), int(job["position"])
+    reach = min(position + int(job["budget"]), int(job["epochs"] - job["epoch"]) * rows)
+    epochs, rest = divmod(reach, rows)
+    each = ceiling(rows, batch)
+    steps = epochs * each + ceiling(rest, batch)
+    return steps - ceiling(position, batch) + (steps // each if job["validation_rows"] else 0)
+
+
+class CudaTrainer(Trainer):
+    """Ignores `Run.shuffler`: rows come in the order of `generator.permute` under the run's key."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        super().__init__(runs)
+        groups = defaultdict(list)
+        for run in runs:
+            member = plan_member(run, len(runs))
+            groups[run.model.dtype, member.layout.wide, member.parts > 1].append(member)
+        self.cohorts = [Cohort(members) for members in groups.values()]
+
+    def advance(self, rows: int) -> None:
+        for cohort in self.cohorts:
+            cohort.start(rows)
+        for cohort in self.cohorts:
+            cohort.collect()
+
+    def close(self) -> None:
+        for cohort in self.cohorts:
+            cohort.write_back()
+        self.cohorts = []
