@@ -146,7 +146,7 @@ class CpuBackend(Backend):
         while run.running:
             trainer.advance(trainer.members[0].cuts.stretch)
         (member,) = trainer.members
-        self._refuse(member.board[train.TASKS + train.FAULTS :: train.LINE].any())
+        self._refuse(member.board[train.TASKS + train.FAULTS :: train.LINE].sum())
         total = data.size * float(run.state["mean_weight"])
         shards = member.gradients[: member.board[train.SHARDS], : len(params)]
         with np.errstate(all="ignore"):

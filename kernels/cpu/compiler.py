@@ -15,7 +15,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, compiler
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from numbann.kernels.cpu import simd, target
@@ -36,6 +38,20 @@ def _traced(context: Any, kind: Any, raw: Any) -> Any:
     if isinstance(kind, types.CPointer):
         return simd.Pointer(raw, context.get_value_type(kind.dtype))
     return simd.Value(raw)
+
+
+def _as_intrinsic(function: Callable[..., Any], result_type: Callable[..., Any], emit: Any) -> Any:
+    """A constant argument has the type of any other, or Numba would compile for each value."""
+
+    def typer(_: Any, *given: Any) -> Any:
+        arguments = tuple(map(types.unliteral, given))
+        return result_type(arguments)(*arguments), emit
+
+    parameters = inspect.signature(function).parameters.values()
+    first = inspect.Parameter("_", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    vars(typer)["__signature__"] = inspect.Signature([first, *parameters])
+    typer.__name__ = function.__name__
+    return intrinsic(typer)
 
 
 def routine(function: Callable[..., Any], returns: Any = types.void) -> Any:
@@ -61,14 +77,7 @@ def routine(function: Callable[..., Any], returns: Any = types.void) -> Any:
                 code.ret(context.get_dummy_value() if value is None else value.raw)
         return caller.call(callee, arguments)
 
-    def typer(_: Any, *arguments: Any) -> Any:
-        return returns(*map(types.unliteral, arguments)), emit
-
-    parameters = inspect.signature(function).parameters.values()
-    first = inspect.Parameter("_", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    vars(typer)["__signature__"] = inspect.Signature([first, *parameters])
-    typer.__name__ = function.__name__
-    return intrinsic(typer)
+    return _as_intrinsic(function, lambda arguments: returns, emit)
 
 
 def returning(*kinds: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -76,12 +85,49 @@ def returning(*kinds: Any) -> Callable[[Callable[..., Any]], Any]:
     return lambda function: routine(function, kinds[0] if len(kinds) == 1 else types.Tuple(kinds))
 
 
+class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
+    """LLVM code that is only ever linked into a kernel.
+
+    Numba would optimise and assemble it, with all that it calls, at every level of calls. That
+    makes a kernel's compile three times as long.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@cache
+def _lowered(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    flags, context = compiler.Flags(), cpu_target.target_context
+    cpu_target.options.parse_as_flags(flags, OPTIONS | {"nopython": True})
+    flags.no_compile = flags.no_cpython_wrapper = True
+    library = _Unfinished(context.codegen(), function.__name__)
+    return compiler.compile_extra(
+        cpu_target.typing_context, context, function, arguments, None, flags, {}, library
+    )
+
+
+def call_inner(context: Any, code: Any, function: Any, kinds: Any, arguments: Any) -> Any:
+    lowered = _lowered(function, tuple(kinds))
+    context.add_linking_libs([lowered.library])
+    return context.call_internal_no_propagate(code, lowered.fndesc, lowered.signature, arguments)[1]
+
+
 def inner(function: Callable[..., Any]) -> Any:
-    """Compile on demand for other Numba code, and only once whatever constants it is given."""
-    dispatcher = njit(no_cpython_wrapper=True, **OPTIONS)(function)
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: template([*map(types.unliteral, args)], kws)
-    return dispatcher
+    """Make a function in Numba's subset of Python callable from kernels."""
+    return _as_intrinsic(
+        function,
+        lambda arguments: _lowered(function, arguments).signature.return_type,
+        lambda context, code, signature, given: call_inner(
+            context, code, function, signature.args, given
+        ),
+    )
 
 
 @cache

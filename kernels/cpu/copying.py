@@ -6,7 +6,7 @@ from numba import types
 
 from numbann.kernels.cpu import simd
 from numbann.kernels.cpu.compiler import returning, routine
-from numbann.kernels.cpu.pointers import Bytes
+from numbann.kernels.cpu.pointers import Bytes, Integer
 from numbann.kernels.cpu.simd import DOUBLE, INDEX, SINGLE, Pointer, Value, Variable, constant, loop
 from numbann.kernels.cpu.tiles import Matrix, address
 
@@ -15,9 +15,9 @@ class Source(NamedTuple):
     """A table of float32 or float64, with its steps in elements."""
 
     at: Bytes
-    itemsize: int
-    row_step: int
-    column_step: int
+    itemsize: Integer
+    row_step: Integer
+    column_step: Integer
 
 
 class Rows(NamedTuple):
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
 
 
 def row_number(rows: Rows, row: Value) -> Value:
-    number = Variable(rows.first + row)
+    number = Variable(row + rows.first)
     with simd.when(rows.picks.exists):
         number.value = rows.picks[row].to(INDEX)
     return number.value

@@ -56,7 +56,7 @@ class EvaluateJob(NamedTuple):
     stored: Reals  # the candidates, or null to draw them
     noise: Noise
     start: int
-    count: int
+    members: int
     group: int  # candidates in a task, which share each block that it loads
     member_step: int
     segment: int  # rows that are summed apart
@@ -73,7 +73,7 @@ def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
     ready, faults = -1, 0
     while True:
         task = fetch_add(ticket, 1)
-        if task >= -(-job.count // job.group) * spans:
+        if task >= -(-job.members // job.group) * spans:
             return faults
         leader, start = task // spans * job.group, task % spans * job.span
         stop = min(start + job.span, table.size)
@@ -82,7 +82,7 @@ def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
             faults += passes.load_inputs(plan, block, table.X, rows)
             passes.load_targets(plan, block, table, rows)
             sums = job.sums + first // job.segment
-            for member in range(leader, min(leader + job.group, job.count)):
+            for member in range(leader, min(leader + job.group, job.members)):
                 own = block + plan.size + (member - leader) * job.member_step
                 params = job.stored + member * plan.n_params if job.stored else own
                 if ready != leader:
@@ -93,14 +93,14 @@ def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
                     passes.forward(plan, block, params, own + drawn, table.X, rows)
                 )
                 sums[member * segments] += loss
-                sums[(job.count + member) * segments] += right
+                sums[(job.members + member) * segments] += right
             ready = leader
 
 
 class DrawJob(NamedTuple):
     noise: Noise
     start: int
-    count: int
+    members: int
     n_params: int
     span: int  # parameters in a task: a multiple of 4 * GROUP
     group: int  # candidates in a task
@@ -113,11 +113,11 @@ def sample(job: DrawJob, thread: int, ticket: Any) -> int:
     spans = -(-job.n_params // job.span)
     while True:
         task = fetch_add(ticket, 1)
-        if task >= -(-job.count // job.group) * spans:
+        if task >= -(-job.members // job.group) * spans:
             return 0
         leader, first = task // spans * job.group, task % spans * job.span
         stop = min(first + job.span, job.n_params)
-        for k in range(leader, min(leader + job.group, job.count)):
+        for k in range(leader, min(leader + job.group, job.members)):
             if job.weights:
                 add_weighted_noise(job.noise, job.weights, k, first, stop)
             else:

@@ -38,7 +38,7 @@ class Strip:
         return loop(first, self.head.outputs)
 
     def load(self, at: Pointer, unit: Value | int = 0) -> Value:
-        return (at + self.head.step * unit + self.row).load(self.lanes)
+        return (at + (self.row + self.head.step * unit)).load(self.lanes)
 
     def replace(self, unit: Value, value: Value) -> None:
         (self.head.z + self.head.step * unit + self.row).store(value)

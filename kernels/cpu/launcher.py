@@ -22,7 +22,7 @@ from numba.extending import intrinsic
 
 from numbann.kernels.cpu import simd, target
 from numbann.kernels.cpu.atomics import fetch_add
-from numbann.kernels.cpu.compiler import cached, inner, returning
+from numbann.kernels.cpu.compiler import cached, call_inner, returning
 from numbann.kernels.cpu.pointers import PointerType, numba_type
 from numbann.kernels.cpu.simd import BYTE, INDEX, WORD, Pointer, Value
 
@@ -46,10 +46,6 @@ def _entry(context: Any, module: Any, work: Any, job: Any) -> Any:
     On x86 it flushes subnormals, which decaying moments and weights reach and which can cost a
     hundred times a normal operation.
     """
-    arguments = (job, types.int64, WORDS)
-    work.compile(arguments)
-    compiled = work.overloads[arguments]
-    context.add_linking_libs([compiled.library])
     entry = ir.Function(module, ENTRY, module.get_unique_name("entry"))
     entry.linkage = "internal"
     code = ir.IRBuilder(entry.append_basic_block())
@@ -61,9 +57,7 @@ def _entry(context: Any, module: Any, work: Any, job: Any) -> Any:
             _set_float_mode(modes + 1)
         stored = code.bitcast((parcel + JOB).raw, context.get_value_type(job).as_pointer())
         values = [code.load(stored), entry.args[1], (parcel + TICKET).raw]
-        _, result = context.call_internal_no_propagate(
-            code, compiled.fndesc, compiled.signature, values
-        )
+        result = call_inner(context, code, work, (job, types.int64, WORDS), values)
         if target.IS_X86:
             _set_float_mode(modes)
         code.ret(result)
@@ -154,7 +148,7 @@ class Kernel(dict[np.dtype[Any], Any]):
     """Decorates a kernel. `kernel[dtype]` is its `_start`, compiled on first use."""
 
     def __init__(self, work: Callable[[Any, int, Any], int]) -> None:
-        self.name, self.job, self.work = work.__name__, get_type_hints(work)["job"], inner(work)
+        self.name, self.job, self.work = work.__name__, get_type_hints(work)["job"], work
 
     def __missing__(self, dtype: np.dtype[Any]) -> Any:
         arguments = (numba_type(self.job, numba.from_dtype(dtype)), WORDS)
@@ -164,7 +158,7 @@ class Kernel(dict[np.dtype[Any], Any]):
 
     def run(self, dtype: np.dtype[Any], job: Any, threads: int) -> int:
         """Do one job, and return the sum of the threads' results."""
-        return launch([(self[dtype], job)], threads) if threads > 1 else self[dtype](job, None)  # type: ignore[no-any-return]
+        return launch([(self[dtype], job)], threads) if threads > 1 else int(self[dtype](job, None))
 
 
 def launch(jobs: Sequence[tuple[Any, Any]], threads: int) -> int:

@@ -32,6 +32,7 @@ class PointerType(types.CPointer):  # type: ignore[misc]
 register_model(PointerType)(models.PointerModel)
 
 # Field types for the named tuples that kernels take. "real" stands for the kernel's dtype.
+Integer = Annotated[Any, types.int64]  # as `int`, where a routine sees it as a `simd.Value`
 Reals = Annotated[Any, "real"]
 Doubles = Annotated[Any, PointerType(types.float64)]
 Integers = Annotated[Any, PointerType(types.int64)]

@@ -9,7 +9,7 @@ from numbann.kernels import generator
 from numbann.kernels.cpu import simd
 from numbann.kernels.cpu.compiler import inner, returning, routine
 from numbann.kernels.cpu.elementary import over
-from numbann.kernels.cpu.pointers import Reals
+from numbann.kernels.cpu.pointers import Integer, Reals
 from numbann.kernels.cpu.simd import DOUBLE, INDEX, WORD, Pointer, Value, Variable, constant, loop
 from numbann.kernels.generator import GROUP
 
@@ -21,10 +21,10 @@ class Noise(NamedTuple):
 
     center: Reals
     scale: Reals
-    key0: int
-    key1: int
-    normal: int
-    mirrored: int
+    key0: Integer
+    key1: Integer
+    normal: Integer
+    mirrored: Integer
 
 
 class Order(NamedTuple):

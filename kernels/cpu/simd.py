@@ -18,6 +18,8 @@ from numbann.kernels.cpu import target
 FLAG, BYTE, WORD, INDEX = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 SINGLE, DOUBLE = ir.FloatType(), ir.DoubleType()
 
+Operator = Callable[["Value", Any], "Value"]
+
 _builders: list[Any] = []  # Numba compiles under one lock
 
 
@@ -74,7 +76,7 @@ def alike(*values: Any) -> list["Value"]:
     ]
 
 
-def _operator(real: str, index: str, word: str = "", swap: bool = False) -> Callable[..., "Value"]:
+def _operator(real: str, index: str, word: str = "", swap: bool = False) -> Operator:
     def apply(self: "Value", other: Any) -> "Value":
         a, b = (value.raw for value in alike(*((other, self) if swap else (self, other))))
         if self.is_real:  # contraction only: the other fast-math flags assume there is no NaN
@@ -84,7 +86,7 @@ def _operator(real: str, index: str, word: str = "", swap: bool = False) -> Call
     return apply
 
 
-def _comparison(symbol: str) -> Callable[..., Any]:
+def _comparison(symbol: str) -> Operator:
     def apply(self: "Value", other: Any) -> "Value":
         name = "icmp_signed" if self.kind == INDEX else "icmp_unsigned"
         if self.is_real:
@@ -109,8 +111,9 @@ class Value:
     __truediv__, __floordiv__ = _operator("fdiv", ""), _operator("", "sdiv")
     __and__, __or__, __xor__ = _operator("", "and_"), _operator("", "or_"), _operator("", "xor")
     __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr", "lshr")
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
         raise TypeError("a Value is only known at run time: use `where` or `when`")

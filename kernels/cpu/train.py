@@ -27,7 +27,8 @@ from numbann.kernels.cpu.update import Parameters, Step, update
 from numbann.kernels.generator import DROPOUT, ORDER
 from numbann.kernels.run import DIVERGED, NO_UPDATE, RUNNING, STATE
 
-step_size, batch_loss, close_epoch = map(inner, (run.step_size, run.batch_loss, run.close_epoch))
+step_size, batch_loss = inner(run.step_size), inner(run.batch_loss)
+close_epoch = inner(run.close_epoch)
 
 GRADIENT, UPDATE, VALIDATE = range(3)
 MOST_TASKS = 16
@@ -115,7 +116,7 @@ def run_shard(job: TrainJob, shard: int, block: Any, learning: bool) -> None:
 
 @inner
 def update_part(job: TrainJob, part: int) -> None:
-    state, figures, count = job.record[0], job.figures, job.p.count
+    state, figures, count = job.record[0], job.figures, job.p.size
     rows = job.board[BEFORE]
     step = Step(
         state.rule,
@@ -184,14 +185,14 @@ def take_step(job: TrainJob, rate: float, block: Any) -> None:
     if math.isfinite(loss):
         figures[RATE] = rate
         figures[SIZE], figures[EPSILON] = step_size(state, rate, state.steps + 1)
-        _, squares, _ = share_out(job, UPDATE, p.count, job.parts, 2 * LINE, block)
+        _, squares, _ = share_out(job, UPDATE, p.size, job.parts, 2 * LINE, block)
         loss = batch_loss(state, loss, squares)
         if math.isfinite(loss) and not math.isnan(squares):
             state.loss_sum += loss
             state.position += board[BEFORE]
             state.steps += 1
             return
-        for k in range(p.count):
+        for k in range(p.size):
             p.values[k] = p.gradients[k]
     state.status = DIVERGED
 
@@ -204,7 +205,7 @@ def end_epoch(job: TrainJob, block: Any) -> None:
         job.board[FIRST], multiple = 0, job.plan.row_multiple
         _, loss, tally = share_out(job, VALIDATE, size, job.validation_shards, multiple, block)
     if close_epoch(state, job.history[state.epoch], loss, tally):
-        for k in range(job.p.count):
+        for k in range(job.p.size):
             job.best[k] = job.p.values[k]
 
 

@@ -82,8 +82,9 @@ class Member:
 
     def job(self, scratch: Scratch, team: int, budget: int) -> tuple[Any, TrainJob]:
         run, cuts, gradients = self.run, self.cuts, self.gradients
+        mean, square = run.moments[0], run.moments[1]
         parameters = Parameters(
-            run.params, *run.moments, gradients, cuts.is_weight, len(run.params), gradients.shape[1]
+            run.params, mean, square, gradients, cuts.is_weight, len(run.params), gradients.shape[1]
         )
         return train[run.model.dtype], TrainJob(
             cuts.plan,

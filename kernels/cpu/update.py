@@ -14,14 +14,14 @@ from numbann.kernels.run import ADAM
 
 
 class Parameters(NamedTuple):
-    """What a step reads and writes, each `count` long."""
+    """What a step reads and writes, each `size` long."""
 
     values: Reals
     mean: Reals  # or the velocity
     square: Reals
     gradients: Reals  # one for each shard, padded to `shard_step`
     is_weight: Bytes  # padded too
-    count: int
+    size: int
     shard_step: int
 
 
