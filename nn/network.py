@@ -78,8 +78,15 @@ class Network:
         params = generator.uniform(-1, 1, model.n_params) * model.initial_scale()
         self._assemble(model, params, generator, backend)
 
+    @classmethod
+    def _of(cls, model: Model, params: Array | float, backend: str) -> Self:
+        """A network around a copy of parameters that need no checking."""
+        network = cls.__new__(cls)
+        network._assemble(model, params, np.random.default_rng(0), backend)
+        return network
+
     def _assemble(
-        self, model: Model, params: Array, generator: np.random.Generator, backend: str
+        self, model: Model, params: Array | float, generator: np.random.Generator, backend: str
     ) -> None:
         self._model, self._generator, self.backend = model, generator, backend
         self._params = aligned_empty(model.n_params, model.dtype)

@@ -1,0 +1,172 @@
+"""What the estimators add, and their place among scikit-learn's tools."""
+
+import copy
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from numbann import MLPClassifier, MLPRegressor
+
+SMALL = {"hidden_layer_sizes": 8, "random_state": 0, "learning_rate_init": 0.02}
+
+
+def by_hand(model, X):
+    (w0, w1), (b0, b1) = model.coefs_, model.intercepts_
+    return (np.maximum(X @ w0 + b0, 0) @ w1 + b1)[:, 0]
+
+
+@pytest.mark.parametrize(
+    "duplicate", [lambda m: m, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_coefs_are_the_model(X, y, duplicate):
+    model = duplicate(MLPRegressor(**SMALL).fit(X, 100 * y + 7))
+    np.testing.assert_allclose(model.predict(X), by_hand(model, X))
+    edits = [
+        lambda: model.coefs_[0].__imul__(2),
+        lambda: model.intercepts_.__setitem__(1, np.array([5.0])),
+        lambda: vars(model).update(  # prune to three units
+            coefs_=[model.coefs_[0][:, :3], model.coefs_[1][:3]],
+            intercepts_=[model.intercepts_[0][:3], model.intercepts_[1]],
+        ),
+    ]
+    for edit in edits:
+        before = model.predict(X)
+        edit()
+        expected = by_hand(model, X)
+        np.testing.assert_allclose(duplicate(model).predict(X), expected)
+        np.testing.assert_allclose(model.network_.forward(X)[:, 0], expected)
+        assert not np.allclose(expected, before)
+    model.intercepts_[0] = np.zeros(4)
+    with pytest.raises(ValueError, match=r"intercepts_ must have shape \(3,\)"):
+        model.predict(X)
+
+
+def test_training_goes_on_from_assigned_weights(X, y):
+    source, model = MLPRegressor(**SMALL).fit(X, y), MLPRegressor(**SMALL).partial_fit(X, y)
+    expected = source.predict(X)
+    model.coefs_, model.intercepts_ = source.coefs_, source.intercepts_
+    assert model.set_params(learning_rate_init=1e-5).partial_fit(X, y).score(X, y) > 0.99
+    np.testing.assert_array_equal(source.predict(X), expected)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"rare": 5, "usual": 0.5}])
+def test_class_weight_is_a_sample_weight(X, y, class_weight):
+    labels = np.where(y > 1.5, "rare", "usual")
+    rare = labels == "rare"
+    weight = (
+        np.where(rare, 5, 0.5)
+        if class_weight != "balanced"
+        else 30 / np.where(rare, rare.sum(), (~rare).sum())
+    )
+    model = MLPClassifier(class_weight=class_weight, **SMALL).fit(X, labels)
+    np.testing.assert_allclose(
+        model.loss_curve_, MLPClassifier(**SMALL).fit(X, labels, weight).loss_curve_
+    )
+
+
+def test_dropout_acts_in_training_alone(X, y):
+    plain, dropped = (MLPRegressor(dropout=rate, **SMALL).fit(X, y) for rate in (0, 0.3))
+    assert dropped.loss_ > 3 * plain.loss_
+    np.testing.assert_allclose(dropped.predict(X), by_hand(dropped, X))
+    assert dropped.score(X, y) > 0.85
+
+
+def test_absolute_error_ignores_outliers(X, y):
+    spoilt = y + 30 * (np.arange(60) % 12 == 0)
+    robust, plain = (
+        MLPRegressor(loss, **SMALL).fit(X, spoilt) for loss in ("absolute_error", "squared_error")
+    )
+    assert robust.score(X, y) > 0.9 > plain.score(X, y)
+
+
+def test_a_validation_set_of_ones_own(X, y):
+    labels = np.where(y > 0, "a", "b")
+    model = MLPClassifier(early_stopping=True, early_stopping_metric="loss", **SMALL)
+    model.fit(X[:40], labels[:40], X_val=X[40:], y_val=labels[40:])
+    assert model.t_ == 40 * model.n_iter_
+    assert min(model.validation_loss_curve_) == pytest.approx(
+        log_loss(labels[40:], model.predict_proba(X[40:]))
+    )
+    assert model.best_validation_score_ == model.score(X[40:], labels[40:])
+
+    regressor = MLPRegressor(**SMALL).fit(X[:40], 9 * y[:40], X_val=X[40:], y_val=9 * y[40:])
+    assert regressor.validation_scores_[-1] == pytest.approx(regressor.score(X[40:], 9 * y[40:]))
+    with pytest.raises(ValueError, match="both X_val and y_val"):
+        regressor.fit(X, y, X_val=X)
+    with pytest.raises(ValueError, match="target y_val must have shape"):
+        regressor.fit(X, y, X_val=X, y_val=X)
+    with pytest.raises(ValueError, match="label columns"):
+        model.fit(X, labels, X_val=X, y_val=X > 0)
+    with pytest.raises(ValueError, match="a column for each label"):
+        model.fit(X, X > 0, X_val=X, y_val=y > 0)
+
+
+@pytest.mark.parametrize("activation", ["leaky_relu", "selu", "silu"])
+def test_further_activations_and_embed(X, y, activation):
+    model = MLPRegressor(activation=activation, **SMALL).fit(X, y)
+    assert model.score(X, y) > 0.95
+    np.testing.assert_allclose(
+        model.embed(X) @ model.coefs_[1][:, 0] + model.intercepts_[1], model.predict(X)
+    )
+
+
+def test_dtype_and_backend(X, y):
+    model = MLPRegressor(dtype="float32", **SMALL).fit(X, y)
+    assert model.coefs_[0].dtype == model.predict(X).dtype == np.float32
+    assert model.set_params(backend="numpy").network_.backend == "numpy"
+    with pytest.raises(NotFittedError):
+        MLPRegressor().embed(X)
+
+
+def test_column_names_are_checked(X, y):
+    table = pd.DataFrame(X, columns=["a", "b"])
+    model = MLPRegressor(**SMALL).fit(table, y)
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(table[["b", "a"]])
+    with pytest.warns(UserWarning, match="feature names"):
+        model.predict(X)
+
+
+def test_sparse_input_is_never_made_dense():
+    table = sparse.random_array((4000, 50_000), density=2e-4, format="csr", rng=0)
+    labels = np.arange(4000) % 3
+    MLPClassifier(2, max_iter=1).fit(table[:9], labels[:9]).predict(table[:9])  # compile
+    tracemalloc.start()
+    MLPClassifier(2, max_iter=1, early_stopping=True).fit(table, labels).predict(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200 * 50_000 * 8 / 4  # a quarter of one dense batch
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"alpha": -1},
+        {"activation": "gelu"},
+        {"hidden_layer_sizes": (4, 0)},
+        {"batch_size": 2.5},
+        {"dtype": int},
+    ],
+)
+def test_a_bad_parameter_is_named(X, y, bad):
+    model = MLPRegressor(max_iter=1).fit(X, y).set_params(**bad)
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        model.fit(X, y)
+
+
+def test_pipelines_searches_and_calibration(X, y):
+    pipeline = make_pipeline(StandardScaler(), MLPClassifier(**SMALL))
+    grid = {"mlpclassifier__alpha": [1e-4, 1e3]}
+    search = GridSearchCV(pipeline, grid, n_jobs=2, cv=3).fit(X, y > 0)
+    assert search.best_params_ == {"mlpclassifier__alpha": 1e-4}
+    assert CalibratedClassifierCV(pipeline, cv=3).fit(X, y > 0).score(X, y > 0) > 0.9

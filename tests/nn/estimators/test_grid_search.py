@@ -1,0 +1,105 @@
+"""`MLPGridSearchCV` against `GridSearchCV`, which also pins the private names that it uses."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_wine
+from sklearn.decomposition import PCA
+from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from numbann import MLPClassifier, MLPGridSearchCV, MLPRegressor
+
+X, y = load_wine(return_X_y=True, as_frame=True)
+MLP = MLPClassifier(8, max_iter=15, learning_rate_init=0.02, random_state=0)
+PIPELINE = Pipeline([("scale", StandardScaler()), ("pca", PCA(3)), ("mlp", MLP)])
+GRID = {"mlp__alpha": [0, 3], "pca__n_components": [2, 5]}
+weight = np.linspace(0.5, 2, len(y))
+
+
+def whole_pipeline(pipeline, X, y):
+    return {"right": pipeline.score(X, y), "width": pipeline["pca"].n_components_}
+
+
+CASES = {
+    "pipeline": (PIPELINE, GRID, {"return_train_score": True}, {}),
+    "steps": (
+        PIPELINE,
+        [{"scale": [MinMaxScaler(), "passthrough"]}, {"mlp": [MLP], "mlp__tol": [0, 1]}],
+        {},
+        {},
+    ),
+    "only step": (Pipeline([("mlp", MLP)]), {"mlp__alpha": [0, 3]}, {"refit": False}, {}),
+    "metrics": (
+        PIPELINE,
+        GRID,
+        {"scoring": ["accuracy", "neg_log_loss"], "refit": "neg_log_loss"},
+        {},
+    ),
+    "function": (PIPELINE, GRID, {"scoring": whole_pipeline, "refit": "width"}, {}),
+    "groups": (
+        PIPELINE,
+        GRID,
+        {"cv": GroupKFold(3), "refit": lambda results: 1},
+        {
+            "groups": np.arange(len(y)) % 7,
+            "mlp__sample_weight": weight,
+            "scale__sample_weight": weight,
+        },
+    ),
+    "bare": (
+        MLPRegressor(max_iter=9, random_state=0),
+        {"hidden_layer_sizes": [(3,), (4, 2)], "solver": ["adam", "lbfgs"]},
+        {"scoring": "neg_mean_absolute_error"},
+        {"sample_weight": weight},
+    ),
+}
+
+
+def assert_same_search(ours, theirs):
+    assert ours.cv_results_.keys() == theirs.cv_results_.keys()
+    for key, expected in theirs.cv_results_.items():
+        if key.endswith("_time") or key.startswith("param"):
+            assert len(ours.cv_results_[key]) == len(expected)
+        else:
+            np.testing.assert_array_equal(ours.cv_results_[key], expected, err_msg=key)
+    public = [{key for key in vars(each) if key.endswith("_")} for each in (ours, theirs)]
+    assert public[0] == public[1]
+    assert (ours.best_index_, ours.best_params_) == (theirs.best_index_, theirs.best_params_)
+    if ours.refit:
+        np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_results_equal_those_of_grid_search(case):
+    estimator, grid, settings, params = CASES[case]
+    searches = (kind(estimator, grid, **settings) for kind in (MLPGridSearchCV, GridSearchCV))
+    assert_same_search(*(search.fit(X, y, **params) for search in searches))
+
+
+@pytest.mark.parametrize("grid", [{"mlp__alpha": [0, -1]}, {"pca__n_components": [2, 99]}])
+def test_failed_fits_get_the_error_score(grid):
+    settings = {"error_score": -1, "scoring": ["accuracy", "f1_macro"], "refit": "accuracy"}
+    searches = []
+    for kind in (MLPGridSearchCV, GridSearchCV):
+        with pytest.warns(FitFailedWarning, match="5 fits failed"):
+            searches.append(kind(PIPELINE, grid, **settings).fit(X, y))
+    assert_same_search(*searches)
+    with pytest.raises(ValueError, match=r"alpha|n_components"):
+        MLPGridSearchCV(PIPELINE, grid, error_score="raise").fit(X, y)
+
+
+def test_earlier_steps_fit_once_for_each_fold_and_setting(monkeypatch):
+    sizes, fit = [], StandardScaler.fit
+    monkeypatch.setattr(
+        StandardScaler, "fit", lambda self, X, y: sizes.append(len(X)) or fit(self, X)
+    )
+    MLPGridSearchCV(PIPELINE, GRID, cv=2, refit=False).fit(X, y)
+    assert sizes == [len(X) // 2] * 4
+
+
+def test_other_estimators_are_refused():
+    with pytest.raises(TypeError, match="Pipeline that ends in one"):
+        MLPGridSearchCV(Ridge(), {"alpha": [1]}).fit(X, y)
