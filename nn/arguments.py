@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -31,12 +32,16 @@ def integer(value: object, name: str, least: int = 1, most: int = MAX_COUNT) -> 
 def number(value: object, name: str, least: float = -math.inf, below: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if not math.isfinite(value):
-        raise ValueError(f"{name} must be finite, not {value}")
-    if not least <= float(value) < below:
-        limit = f"at least {least:g}" if float(value) < least else f"below {below:g}"
+    try:
+        checked = float(value)
+    except OverflowError:
+        checked = math.inf
+    if not math.isfinite(checked):
+        raise ValueError(f"{name} must be finite, not {checked}")
+    if not least <= checked < below:
+        limit = f"at least {least:g}" if checked < least else f"below {below:g}"
         raise ValueError(f"{name} must be {limit}, not {value}")
-    return float(value)
+    return checked
 
 
 def positive(value: object, name: str) -> float:
@@ -55,6 +60,13 @@ def choice(value: object, name: str, options: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(options)}, not {value!r}")
     return str(value)
+
+
+def entries(value: Any, most: int) -> list[Any] | None:
+    """The items of an ordered collection, read no further than one past `most`; else None."""
+    if isinstance(value, str | Set | Mapping) or not np.iterable(value):
+        return None
+    return list(islice(value, most + 1))
 
 
 def generator(random_state: Seed) -> np.random.Generator:
@@ -80,7 +92,7 @@ def worker_count(n_jobs: int | None) -> int:
 
 def float_type(value: Any) -> np.dtype[Any]:
     for dtype in map(np.dtype, ("float32", "float64")):
-        if value is not None and dtype == value:
+        if isinstance(value, str | type | np.dtype) and dtype == value:
             return dtype
     raise ValueError(f"dtype must be float32 or float64, not {value!r}")
 
@@ -89,19 +101,19 @@ def architecture(
     sizes: Any, activation: Any, output: Any, loss: Any, bias: Any, dtype: Any
 ) -> Model:
     """The model that `Network`'s arguments describe."""
-    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+    if (widths := entries(sizes, MAX_LAYERS + 1)) is None:
         raise TypeError(f"sizes must be a list of layer widths, such as [4, 16, 2], not {sizes!r}")
-    sizes = tuple(integer(size, "each of sizes", most=MAX_WIDTH) for size in sizes)
+    sizes = tuple(integer(size, "each of sizes", most=MAX_WIDTH) for size in widths)
     if not 1 <= len(sizes) - 1 <= MAX_LAYERS:
         raise ValueError(
             f"sizes must have 2 to {MAX_LAYERS + 1} entries (inputs, hidden layers, outputs), "
-            f"not {len(sizes)}"
+            f"not {len(sizes) if len(sizes) < 2 else 'more'}"
         )
     hidden = len(sizes) - 2
-    if isinstance(activation, str) or not isinstance(activation, Iterable):
+    if (given := entries(activation, MAX_LAYERS)) is None:
         names = (choice(activation, "activation", ACTIVATIONS),) * hidden
     else:
-        names = tuple(choice(name, "activation", ACTIVATIONS) for name in activation)
+        names = tuple(choice(name, "activation", ACTIVATIONS) for name in given)
     if len(names) != hidden:
         raise ValueError(f"activation has {len(names)} names for {hidden} hidden layers")
 

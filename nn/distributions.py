@@ -43,10 +43,11 @@ def draws(model: Model, distribution: Distribution, key: int, start: int, count:
         bound = model.initial_scale()
         return Draws(-bound, 2 * bound, key, start, count)
     if isinstance(distribution, Uniform):
-        center, scale = distribution.low, distribution.high - distribution.low
-        reach = max(abs(center), abs(distribution.high), scale)
+        center, high = float(distribution.low), float(distribution.high)
+        scale = high - center
+        reach = max(abs(center), abs(high), scale)
     elif isinstance(distribution, Normal):
-        center, scale = distribution.mean, distribution.std
+        center, scale = float(distribution.mean), float(distribution.std)
         reach = abs(center) + FURTHEST_NORMAL * scale
     else:
         raise TypeError(f"distribution must be a Uniform, a Normal or None, not {distribution!r}")

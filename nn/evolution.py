@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbann import inputs
-from numbann.arguments import choice
+from numbann.arguments import choice, number
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array
 from numbann.kernels.operands import Data, Draws, Matrix
@@ -21,6 +21,7 @@ Objective = str | Callable[[Array], Any]
 Judge = Callable[[Draws], tuple[Array, Array, Array, Array]]
 
 SETTINGS = DEFAULTS | {"rule": ADAM}
+LARGEST_MOVE = 1e9  # for noise and step: far more could overflow a parameter
 
 
 class EvolutionResult(NamedTuple):
@@ -96,6 +97,8 @@ def evolve(
     monitor: Monitor,
 ) -> EvolutionResult:
     """Run `monitor.total` generations from `params`, which holds the best so far throughout."""
+    number(noise, "noise", below=LARGEST_MOVE)
+    number(step, "step", below=LARGEST_MOVE)
     model, generations, schedule = backend.model, monitor.total, Cosine(step)
     scale, mean = model.initial_scale(), params.copy()
     spread, moments = scale * noise, np.zeros((2, len(params)), model.dtype)

@@ -32,6 +32,12 @@ def slice_sizes(cost: float, most: float) -> Iterator[int]:
         size *= min(8, SLICE_SECONDS / (perf_counter() - start + 1e-9))
 
 
+def is_watched(stream: Any) -> bool:
+    """Whether the stream is a terminal or a notebook's. Without a console it is None."""
+    notebook = type(stream).__module__.startswith("ipykernel")
+    return notebook or (hasattr(stream, "isatty") and bool(stream.isatty()))
+
+
 class Monitor:
     """Tells the callback, and after a while a progress bar, how far a job is."""
 
@@ -53,13 +59,12 @@ class Monitor:
     def stops_at(self, done: float, loss: float) -> bool:
         """Report, and return whether the callback asks to stop."""
         if self.wants_bar and done < self.total and perf_counter() > self.start + BAR_DELAY_SECONDS:
-            from tqdm.auto import tqdm  # slow to import, and most jobs end without it
-
-            hide = False if "ipykernel" in sys.modules else None  # None: unless on a terminal
             self.wants_bar = False
-            self.bar = tqdm(
-                total=self.total, initial=done, unit=f" {self.unit}", unit_scale=True, disable=hide
-            )
+            if is_watched(sys.stderr):
+                from tqdm.auto import tqdm  # slow to import, and most jobs end without it
+
+                unit = f" {self.unit}"
+                self.bar = tqdm(total=self.total, initial=done, unit=unit, unit_scale=True)
         if self.bar is not None:
             self.bar.set_postfix_str(f"loss {loss:.5g}", refresh=False)
             self.bar.update(done - self.bar.n)

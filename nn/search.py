@@ -1,6 +1,8 @@
 """Scores candidates in slices, and keeps the best: here, or in shards on joblib's workers."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,9 @@ class Improvements(NamedTuple):
     index: Array  # type: ignore[assignment]
     loss: Array
     accuracy: Array
+
+
+Parts = Generator[tuple[int, Improvements], None, None]
 
 
 class SearchResult(NamedTuple):
@@ -59,9 +64,7 @@ def improving(*parts: Improvements) -> Improvements:
     return Improvements(index[keep], loss[keep], accuracy[keep])
 
 
-def local_parts(
-    backend: Backend, candidates: Matrix | Draws, data: Data, first: int = 0
-) -> Iterator[tuple[int, Improvements]]:
+def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first: int = 0) -> Parts:
     """For each slice, the candidates done so far and the slice's contenders."""
     for start, scores in scored_slices(backend, candidates, backend.place(data)):
         stop = start + len(scores.loss)
@@ -73,27 +76,32 @@ def search_shard(name: str, model: Model, draws: Draws, data: Data) -> tuple[int
     return draws.start + draws.count, improving(*(improving(part) for _, part in parts))
 
 
-def remote_parts(
-    name: str, model: Model, draws: Draws, data: Data, workers: int
-) -> Iterator[tuple[int, Improvements]]:
+def remote_parts(name: str, model: Model, draws: Draws, data: Data, workers: int) -> Parts:
     from joblib import Parallel, delayed
 
-    size = max(1, min(len(draws) // workers, int(SHARD_WORK / (data.size * row_cost(model.layers)))))
+    most = int(SHARD_WORK / (data.size * row_cost(model.layers)))
+    size = max(1, min(len(draws) // workers, most))
     shards = (draws[start : start + size] for start in range(0, len(draws), size))
     jobs = (delayed(search_shard)(name, model, shard, data) for shard in shards)
-    yield from Parallel(workers, return_as="generator")(jobs)
+    results = Parallel(workers, return_as="generator")(jobs)
+    try:
+        while part := next(results, None):
+            yield part
+    finally:  # joblib warns of the shards that it cancels, but stopping early is no mistake
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            results.close()
 
 
 def search(
     backend: Backend,
     params: Array,
     candidates: Matrix | Draws,
-    parts: Iterator[tuple[int, Improvements]],
+    parts: Parts,
     monitor: Monitor,
 ) -> SearchResult:
     """Follow the parts, with the best so far in `params` throughout."""
     found, winner = Improvements(np.empty(0, np.int64), np.empty(0), np.empty(0)), None
-    with monitor:
+    with monitor, closing(parts):
         for done, part in parts:
             found = improving(found, part)
             if len(found.index) and found.index[-1] != winner:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
 from numbann import inputs
+from numbann.arguments import entries
 from numbann.kernels.model import Array
 
 
@@ -18,8 +19,8 @@ class Views(list[Array]):
         views, values = (
             (self[index], value) if isinstance(index, slice) else ([self[index]], [value])
         )
-        if len(values := list(values)) != len(views):
-            raise ValueError(f"{self.name} needs {len(views)} arrays, not {len(values)}")
+        if (values := entries(values, len(views))) is None or len(values) != len(views):
+            raise ValueError(f"{self.name} needs {len(views)} arrays, one for each layer assigned")
         # Copies, all checked before the first is written: a new array may be a view of an old one.
         checked = [
             inputs.finite(new, view.dtype, self.name, view.shape).copy()
