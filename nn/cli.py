@@ -94,6 +94,9 @@ def print_row(method: str, net: str, *figures: str) -> None:
 
 
 def print_table(backend: str) -> None:
+    Network((4, 2), backend=backend)  # an unavailable backend fails here, before any output
+    if backend == "cuda":  # numba-cuda sends no event when it compiles a kernel
+        print("Compiling the CUDA kernels, unless they are in the cache.", file=sys.stderr)
     X, X_test, y, y_test = load_titanic()
     X32, jobs, compare = X.astype(np.float32), titanic_jobs(), backend != "numpy"
     with event.install_listener("numba:compile", CompileNotice()):

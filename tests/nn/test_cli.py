@@ -7,6 +7,7 @@ import pytest
 from numba.core import event
 
 from numbann import Network, cli, network
+from numbann.kernels import open_backend
 from numbann.kernels.interface import BackendUnavailableError
 from tests.problems import python
 
@@ -68,6 +69,14 @@ def test_compiling_is_announced_once(capsys):
     with event.install_listener("numba:compile", cli.CompileNotice()):
         double(2)
     assert capsys.readouterr().err == ""
+
+
+def test_cuda_gets_its_own_notice_and_column(one_job, monkeypatch, capsys):
+    monkeypatch.setattr(network, "open_backend", lambda _, model: open_backend("numpy", model))
+    assert cli.main(["--backend", "cuda"]) == 0
+    printed = capsys.readouterr()
+    assert rows(printed.out)[0][3:5] == ["cuda ms", "numpy ms"]
+    assert printed.err.startswith("Compiling the CUDA kernels")
 
 
 def test_an_unavailable_backend_is_one_line(one_job, monkeypatch, capsys):
