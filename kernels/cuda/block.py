@@ -20,7 +20,8 @@ COEFFICIENTS = 10
 SUM_SLOTS = 2 * (THREADS + ADDERS)
 STATIC_BYTES = 4 * MOST_ROWS + 8 * (SUM_SLOTS + COEFFICIENTS) + 64  # with room for alignment
 
-# An unsigned index needs no test for counting from the end, so four neighbours load as one.
+# An index into a block's space. Unsigned, it needs no test for counting from the end, and in 64
+# bits it cannot wrap. Only with both does the assembler load four neighbours as one.
 at = np.uint64
 
 

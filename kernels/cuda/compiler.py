@@ -1,9 +1,9 @@
-"""Binds the device code and the shared formulas to one dtype, and compiles a kernel on first use."""
+"""Binds the device code and the shared formulas to one dtype, and compiles kernels on demand."""
 
 import hashlib
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any, get_type_hints
@@ -123,19 +123,23 @@ def entry(kernel: Function, dtype: np.dtype[Any], threads: int) -> Function:
     return function
 
 
+def most_registers(kernel: Function, dtype: np.dtype[Any]) -> int:
+    """Few enough for two blocks on a processor, except for the kernels that would then spill."""
+    return 248 if dtype == np.float64 or kernel is train.train_wide else 120
+
+
 @cache
 def compiled(kernel: Function, dtype: np.dtype[Any], threads: int, foreign: Any = None) -> Any:
     cuda, function = toolkit.library(), entry(kernel, dtype, threads)
     if toolkit.simulated():
         body = device_function(function)
         return cuda.jit(np.errstate(all="ignore")(lambda *arguments: body(*arguments)))
-    bounds = (threads, toolkit.BLOCKS_PER_PROCESSOR)
-    jit = partial(cuda.jit, signature(kernel, dtype, foreign), launch_bounds=bounds, **OPTIONS)
     try:
-        cuda.jit(function, cache=True)  # compiles nothing
-        writable = foreign is None  # a conversion may link a library, and then cannot be saved
+        cuda.jit(function, cache=True)  # compiles nothing, but raises if no folder is writable
+        saved = foreign is None  # a conversion may link a library, and then cannot be saved
     except RuntimeError:
-        writable = False
-    dispatcher = jit(cache=writable)(function)
+        saved = False
+    options = OPTIONS | {"cache": saved, "max_registers": most_registers(kernel, dtype)}
+    dispatcher = cuda.jit(signature(kernel, dtype, foreign), **options)(function)
     toolkit.allow_shared_memory(dispatcher)
     return dispatcher

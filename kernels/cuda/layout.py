@@ -125,9 +125,11 @@ def plan_layout(model: Model, rows: int, training: bool, limits: Limits) -> Layo
         step = 16 if even > 16 else 4
         return Layout(model, folding, step * ceiling(even, step), training, wide)
 
-    if Layout(model, folding, 4, training).size >= 2**31:
-        raise ValueError(f"backend='cuda' takes under 2**31 parameters, not {model.n_params:,}")
-    for tiles, room in (ROOMY_TILES, limits.shared), (TIGHT_TILES, limits.most_shared):
+    if evened(WIDE_TILE).space >= 2**31:
+        raise ValueError(f"a network of sizes {list(model.sizes)} is too large for backend='cuda'")
+    # The float64 kernels have the registers of a whole processor, and so its shared memory too.
+    share = limits.shared if model.dtype == np.float32 else limits.most_shared
+    for tiles, room in (ROOMY_TILES, share), (TIGHT_TILES, limits.most_shared):
         for layout in map(evened, tiles):
             if layout.space * model.dtype.itemsize + STATIC_BYTES <= room:
                 return layout

@@ -62,7 +62,7 @@ class DeviceMatrix:
 def dense(matrix: Matrix) -> Matrix:
     if isinstance(matrix, Sparse):
         raise TypeError(
-            "X is sparse, which backend='cuda' does not take: pass X.toarray(), or use backend='cpu'"
+            "X is sparse, which backend='cuda' does not take: use X.toarray() or backend='cpu'"
         )
     return matrix
 

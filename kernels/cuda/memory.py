@@ -17,7 +17,7 @@ spares: defaultdict[int, list[tuple[int, object]]] = defaultdict(list)
 
 
 class Allocation:
-    """Device bytes. Allocating and freeing cost more than a small call, so small ones are reused."""
+    """Device bytes. Allocating and freeing cost more than a launch, so small ones are reused."""
 
     def __init__(self, size: int) -> None:
         self.spares: list[tuple[int, object]] | None = None

@@ -126,13 +126,13 @@ def add_weight_gradient(space: Any, layer: Dense, tile: Tile, out: Any, to: int,
             inputs = Operand(layer.inputs + 4 * quad * tile.pitch, tile.pitch, 1)
             deltas = Operand(layer.deltas + lane * tile.pitch, lanes * tile.pitch, 1)
             multiply(sums, span, space, inputs, deltas, tile.quads)
-            start = to + layer.weights + 4 * quad * layer.pitch + lane
+            start = layer.weights + 4 * quad * layer.pitch + lane
             for i in range(4):  # all loads before any store, or each would wait for the last
                 for j in range(span):
-                    sums[i, j] += out[start + i * layer.pitch + j * lanes]
+                    sums[i, j] += out[to + word(start + i * layer.pitch + j * lanes)]
             for i in range(4):
                 for j in range(span):
-                    out[start + i * layer.pitch + j * lanes] = sums[i, j]
+                    out[to + word(start + i * layer.pitch + j * lanes)] = sums[i, j]
 
 
 def add_bias_gradient(space: Any, layer: Dense, tile: Tile, out: Any, to: int) -> None:

@@ -76,6 +76,11 @@ class Training(NamedTuple):
     tickets: IntVector
 
 
+def net_of(work: Training, job: Job) -> Net:
+    """Each stage reads it anew, which costs less than holding it in registers through the rest."""
+    return read_net(work.tables, job["table_at"])
+
+
 def key_of(job: Job, stream: int, count: int) -> Word:
     return word(stream_key(stream, count, word(job["key0"]), word(job["key1"])))
 
@@ -109,9 +114,9 @@ def dropout_of(block: Block, job: Job, first: int) -> Dropout:
     return Dropout(word(job["drop_threshold"]), key, first, block.coefficients[KEEP_SCALE])
 
 
-def judge_rows(block: Block, net: Net, work: Training, job: Job, count: int, totals: Pair) -> Pair:
+def judge_rows(block: Block, work: Training, job: Job, count: int, totals: Pair) -> Pair:
     """Add the tile's rows to the totals. In a step, leave the last layer's deltas."""
-    data = data_of(work, job)
+    net, data = net_of(work, job), data_of(work, job)
     for i in range(thread(), 4 * quads(count), THREADS):
         logits, row = read_logits(block.space, net, i), np.int64(0)
         weight = real(0)  # for padding
@@ -128,27 +133,31 @@ def judge_rows(block: Block, net: Net, work: Training, job: Job, count: int, tot
     return totals
 
 
-def sweep(block: Block, net: Net, work: Training, job: Job, part: int) -> Pair:
+def sweep_rows(job: Job) -> Any:
+    return job["validation_rows"] if is_validating(job) else batch_rows(job)
+
+
+def sweep(block: Block, work: Training, job: Job, part: int) -> Pair:
     """This block's tiles of the batch, into its own gradient, or of the validation rows."""
-    stepping, totals = not is_validating(job), (0.0, 0.0)
-    rows = batch_rows(job) if stepping else job["validation_rows"]
+    totals, net = (0.0, 0.0), net_of(work, job)
     first, gradient = part * net.tile, block_index() * work.gradient_size
-    if stepping and first < rows:
+    if not is_validating(job) and first < sweep_rows(job):
         for i in range(thread(), net.size, THREADS):
             work.gradients[gradient + i] = real(0)
-    while first < rows:
-        count = min(net.tile, rows - first)
+    while first < sweep_rows(job):
+        net = net_of(work, job)
+        count = min(net.tile, sweep_rows(job) - first)
         choose_rows(block, work, job, first, count)
         forward(block, net, data_of(work, job), count, True, dropout_of(block, job, first))
-        totals = judge_rows(block, net, work, job, count, totals)
-        if stepping:
-            backward(block.space, net, count, work.gradients, gradient)
-        first += work.parts * net.tile
+        totals = judge_rows(block, work, job, count, totals)
+        if not is_validating(job):
+            backward(block.space, net_of(work, job), count, work.gradients, gradient)
+        first += work.parts * net_of(work, job).tile
     return totals
 
 
 def apply_rule(block: Block, job: Job, values: Any, k: int, is_weight: bool) -> Real:
-    """Step `values[k]`: gradient, parameter and moments. Returns its share of the squared weights."""
+    """Step `values[k]`: gradient, parameter and moments. Returns the squared weight, or NaN."""
     given, parameter = block.coefficients, values[k, 1]
     weight = parameter if is_weight else real(0)
     gradient = penalised(values[k, 0] * given[MEAN], weight, given[L2])
@@ -166,12 +175,12 @@ def apply_rule(block: Block, job: Job, values: Any, k: int, is_weight: bool) -> 
     return weight * weight if math.isfinite(parameter + second) else real(math.nan)
 
 
-def update(block: Block, net: Net, work: Training, job: Job, part: int) -> Real:
+def update(block: Block, work: Training, job: Job, part: int) -> Real:
     """Add up the blocks' gradients in a fixed order, and write the next version of the parameters.
 
     A thread takes four parameters at once, a quarter of them apart, to keep more loads in flight.
     """
-    values, squares = cuda.local.array((4, 4), REAL), real(0)
+    values, squares, net = cuda.local.array((4, 4), REAL), real(0), net_of(work, job)
     space, store, size, quarter = block.space, work.store, net.size, net.size >> 2
     moments = job["store_at"]
     old = moments + (MOMENTS + job["current"]) * size
@@ -219,8 +228,8 @@ def train(block: Block, work: Training) -> None:
     job = work.jobs[index]
     if not has_work(job):
         return
-    net = read_net(work.tables, job["table_at"])
     if work.phase != UPDATE:
+        net = net_of(work, job)
         start = job["store_at"] + (MOMENTS + job["current"]) * net.size
         for i in range(thread(), net.size, THREADS):
             block.space[at(i)] = work.store[start + i]
@@ -228,10 +237,10 @@ def train(block: Block, work: Training) -> None:
         if thread() == 0 and not is_validating(job):
             prepare_step(job, work.ledger, block.coefficients)
         barrier()
-        totals = (0.0, 0.0) if work.phase == UPDATE else sweep(block, net, work, job, part)
+        totals = (0.0, 0.0) if work.phase == UPDATE else sweep(block, work, job, part)
         if work.phase != SWEEP and not is_validating(job):
             barrier()
-            totals = add_row(totals, real(0), update(block, net, work, job, part), real(1))
+            totals = add_row(totals, real(0), update(block, work, job, part), real(1))
         totals = add_threads(block, totals)
         if work.phase != CYCLES:
             if thread() == 0:

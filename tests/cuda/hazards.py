@@ -1,0 +1,42 @@
+"""The strict simulator notices the faults that it is there for. `test_simulator` runs these."""
+
+import threading
+
+import pytest
+
+from numbann.kernels.cuda import compiler
+from tests.cuda.strict import Hazard
+from tests.problems import problem
+
+
+@pytest.fixture
+def rebind():
+    yield lambda: (compiler.bound.cache_clear(), compiler.compiled.cache_clear())
+    compiler.bound.cache_clear()
+    compiler.compiled.cache_clear()
+
+
+def nothing(*_):
+    return None
+
+
+def only_thread_zero():
+    if threading.current_thread().threadIdx.x == 0:
+        threading.current_thread().syncthreads()
+
+
+@pytest.mark.parametrize(
+    ("module", "barrier", "message"),
+    [
+        ("passes", nothing, "race|nothing wrote"),
+        ("sums", nothing, "race|nothing wrote"),
+        ("train", nothing, "race|nothing wrote"),
+        ("train", only_thread_zero, "part ways|race"),
+    ],
+)
+def test_a_broken_barrier_is_noticed(monkeypatch, rebind, module, barrier, message):
+    net, _, X, y, _ = problem("cuda", [3, 5, 2], 7)
+    monkeypatch.setattr(f"numbann.kernels.cuda.{module}.barrier", barrier)
+    rebind()
+    with pytest.raises(Hazard, match=message):
+        net.fit(X, y, epochs=2)

@@ -1,0 +1,284 @@
+"""Forces each path of the backend on small inputs. `test_simulator` and `make gpu` run these."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+from numbann import SGD, Adam, Network, inputs
+from numbann.kernels.cuda import backend as cuda_backend
+from numbann.kernels.cuda import launch, layout, memory, toolkit, trainer
+from numbann.kernels.cuda.block import STATIC_BYTES
+from numbann.kernels.cuda.memory import Buffer
+from numbann.kernels.run import DIVERGED, FINISHED, Run
+from numbann.training import train
+from tests.agreement import test_training as agreement
+from tests.problems import assert_close, problem, python
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The name and the number of blocks of each launch that is prepared."""
+    seen, prepare = [], launch.Launch.__init__
+
+    def record(self, kernel, dtype, grid, *arguments, **settings):
+        seen.append((kernel.__name__, grid.blocks))
+        prepare(self, kernel, dtype, grid, *arguments, **settings)
+
+    monkeypatch.setattr(launch.Launch, "__init__", record)
+    return seen
+
+
+@pytest.fixture
+def force(monkeypatch):
+    def limit(**changes):
+        limits = toolkit.limits()._replace(**changes)
+        monkeypatch.setattr(toolkit, "limits", lambda: limits)
+
+    def force(*paths):
+        if "tiles" in paths:
+            monkeypatch.setattr(layout, "ROOMY_TILES", [4])
+            monkeypatch.setattr(layout, "WIDE_TILE", 4)
+            monkeypatch.setattr(cuda_backend, "LEAST_TILES", 2)
+        if "wide" in paths:
+            limit(shared=0, most_shared=0)
+        if "spread" in paths:
+            monkeypatch.setattr(trainer, "SPREAD_WORK", 0)
+            limit(blocks=12)
+        if "little memory" in paths:
+            monkeypatch.setattr(memory, "SMALL", 0)
+            monkeypatch.setattr(toolkit, "free_bytes", lambda: 500)
+        if "whole blocks" in paths:
+            limit(threads=toolkit.THREADS)
+        layout.plan_layout.cache_clear()
+
+    yield force
+    layout.plan_layout.cache_clear()
+
+
+class Foreign:
+    """Another library's device array: a copy of `base`, seen as `view` sees the original."""
+
+    def __init__(self, base, view=lambda array: array):
+        self.buffer, self.host = Buffer.of(base), view(base)
+        address = self.buffer.address + self.host.ctypes.data - base.ctypes.data
+        self.__cuda_array_interface__ = self.host.__array_interface__ | {"data": (address, False)}
+
+
+def assert_same_evaluation(case, count=3):
+    net, reference, X, y, weight = case
+    candidates = reference.sample(count, random_state=1)
+    assert_close(net.sample(count, random_state=1), candidates, net.dtype)
+    assert_close(net.forward(X), reference.forward(X), net.dtype)
+    scores, expected = (each.evaluate(candidates, X, y, weight) for each in (net, reference))
+    assert_close(scores, expected, net.dtype)
+    last = net.evaluate(candidates[-1:], X, y, weight)
+    np.testing.assert_array_equal(last, np.array(scores)[:, -1:])
+    for got, wanted in zip(*(n.loss_and_gradient(X, y, weight) for n in case[:2]), strict=True):
+        assert_close(got, wanted, net.dtype)
+    return scores
+
+
+@pytest.mark.parametrize("kind", ["shared", "wide"])
+@pytest.mark.parametrize("activation", ["relu", "identity", ["silu", "identity"]], ids=str)
+def test_evaluation_over_several_tiles_and_chunks(force, launches, kind, activation):
+    force("tiles", kind)
+    assert_same_evaluation(problem("cuda", [9, 6, 11, 3], 19, 1, True, activation=activation))
+    names = {name for name, _ in launches}
+    assert names == {f"evaluate_{kind}", f"train_{kind}", "add_chunks", "find_non_finite"}
+
+
+def test_a_block_takes_several_members(force, launches, monkeypatch):
+    force("tiles")
+    monkeypatch.setattr(cuda_backend, "WAVES", 1)
+    count = toolkit.limits().blocks + 3
+    assert_same_evaluation(problem("cuda", [3, 5, 2], 18, activation="identity"), count)
+    assert max(n for name, n in launches if name == "evaluate_shared") == toolkit.limits().blocks
+
+
+def test_blocks_of_the_size_that_a_device_runs(force):
+    force("whole blocks", "spread")
+    case = problem("cuda", [5, 9, 2], 150, dtype="float64")
+    assert_close(case.net.score(case.X, case.y), case.reference.score(case.X, case.y), "float64")
+    gradient, expected = (each.loss_and_gradient(case.X, case.y)[1] for each in case[:2])
+    assert_close(gradient, expected, "float64")
+
+
+@pytest.mark.parametrize("kind", ["shared", "wide"])
+@pytest.mark.parametrize("blocks", ["one", "spread"])
+def test_training_over_several_tiles(force, launches, kind, blocks):
+    force("tiles", kind, blocks)
+    case = problem("cuda", [5, 6, 2], 47, 2, True, dtype="float64")
+    validation = case.X[:9], case.y[:9]
+    settings = {"epochs": 2, "batch_size": 41, "dropout": 0.2, "validation": validation}
+    history, expected = agreement.assert_same_training(case, "float64", patience=5, **settings)
+    assert_close(history.validation_loss, expected.validation_loss, "float64")
+    assert (f"train_{kind}", 11 if blocks == "spread" else 1) in launches
+
+
+@pytest.mark.parametrize("paths", [["spread"], ["wide"], ["little memory"]], ids=str)
+def test_members_train_together_on_every_path(force, paths):
+    force("tiles", *paths)
+    agreement.test_members_train_together_as_they_do_alone("cuda", "tiny")
+
+
+def test_spread_steps_are_sliced_and_refused_as_others_are(force, launches, monkeypatch):
+    force("tiles", "spread")
+    monkeypatch.setitem(agreement.SHAPES, "tiny", ([2, 3, 2], 13, 6))
+    agreement.test_divergence_leaves_the_last_finite_parameters("cuda", "tiny")
+    agreement.test_slicing_changes_no_bit("cuda", "tiny", monkeypatch)
+    assert {blocks for name, blocks in launches if name == "train_shared"} == {2, 4}
+
+
+def test_little_memory_cuts_the_work_and_changes_no_score(force, launches):
+    force("tiles")
+    case = problem("cuda", [3, 5, 2], 21, 3, True)
+    scores, whole = assert_same_evaluation(case), len(launches)
+    force("little memory")
+    np.testing.assert_array_equal(assert_same_evaluation(case), scores)
+    assert len(launches) > 3 * whole
+    case.X[-1, -1] = np.nan
+    for method in (case.net.score, case.net.fit):
+        with pytest.raises(ValueError, match="X contains NaN"):
+            method(case.X, case.y)
+
+
+def test_every_layout_fits_the_device_that_it_is_for():
+    hopper = toolkit.Limits(256, 264, 113 * 1024, 227 * 1024)
+    for dtype in ("float32", "float64"):
+        for width in range(1, 400, 7):
+            model = Network([32, width, width, 3], dtype=dtype, backend="numpy")._model
+            for training in (False, True):
+                plan = layout.plan_layout(model, 1000, training, hopper)
+                needed = plan.space * model.dtype.itemsize + STATIC_BYTES
+                assert plan.wide or needed <= hopper.most_shared
+                assert len(set(plan.slots)) == model.n_params
+                assert plan.wide == (width > 300) or 100 < width <= 300
+
+
+def runs_on(X, y, rates):
+    nets = [Network([3, 4, 1], output="identity", backend="cuda", random_state=0) for _ in rates]
+    data = inputs.dataset(nets[0]._backend, X, y, None)
+    pairs = zip(nets, rates, strict=True)
+    return [Run(net._model, net.params, data, rate=r, epochs=2, batch_size=4) for net, r in pairs]
+
+
+def test_shared_data_goes_up_once_and_one_divergence_spoils_no_other(monkeypatch):
+    _, _, X, y, _ = problem("cuda", [3, 4, 1], 7, output="identity")
+    sources, copy_bytes = [], toolkit.copy
+    monkeypatch.setattr(
+        toolkit, "copy", lambda *given: (sources.append(given[2]), copy_bytes(*given))
+    )
+    runs = runs_on(X, y, [0.1, 1e38, 0.1])
+    train(trainer.CudaTrainer, runs)
+    assert sources.count(X.ctypes.data) == 1
+    assert [run.state["status"] for run in runs] == [FINISHED, DIVERGED, FINISHED]
+    np.testing.assert_array_equal(runs[0].params, runs[2].params)
+
+
+@pytest.mark.parametrize("calls", [3, 4])
+def test_an_interrupt_between_launches_leaves_a_whole_step(force, monkeypatch, calls):
+    force("tiles", "spread")
+    net, reference, X, y, _ = problem("cuda", [3, 4, 2], 24, dtype="float64")
+    settings = {"optimizer": SGD(0.1), "epochs": 1, "batch_size": 8, "shuffle": False}
+    start, left = launch.Launch.__call__, iter(range(calls + 1))  # one more checks X
+
+    def interrupted(self):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        start(self)
+
+    monkeypatch.setattr(launch.Launch, "__call__", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        net.fit(X, y, **settings)
+    done = 8 * (calls // 2)
+    reference.fit(X[:done], y[:done], **settings)
+    assert_close(net.params, reference.params, "float64")
+
+
+def test_a_device_array_is_used_in_place():
+    net, _, X, y, _ = problem("cuda", [3, 4, 2], 6)
+    candidates, twin = net.sample(4), copy.deepcopy(net)
+    theirs = Foreign(X)
+    borrowed = net._backend.borrow(theirs, "X")
+    assert borrowed.values.address == theirs.buffer.address
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(borrowed)), X)
+
+    result = net.search(theirs, y, candidates=Foreign(candidates))
+    assert result[:3] == twin.search(X, y, candidates=candidates)[:3]
+    for each, given in ((net, theirs), (twin, X)):
+        each.fit(given, y, epochs=1, optimizer=Adam(0.1), validation=(given, y))
+    np.testing.assert_array_equal(net.params, twin.params)
+
+
+def test_runs_on_several_device_arrays_train_together():
+    _, _, X, y, _ = problem("cuda", [3, 4, 1], 7, output="identity")
+    mixed = [runs_on(given, y, [0.1])[0] for given in (Foreign(X), -X, Foreign(2 * X))]
+    hosted = [runs_on(given, y, [0.1])[0] for given in (X, -X, 2 * X)]
+    for runs in (mixed, hosted):
+        train(trainer.CudaTrainer, runs)
+    np.testing.assert_array_equal([run.params for run in mixed], [run.params for run in hosted])
+
+
+VIEWS = {
+    "C": lambda base: base.reshape(-1, 3),
+    "Fortran": lambda base: base.reshape(3, -1).T,
+    "reversed": lambda base: base.reshape(-1, 6)[::-1, ::-2],
+    "broadcast": lambda base: np.broadcast_to(base[:3], (4, 3)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int64", "bool"])
+@pytest.mark.parametrize("view", VIEWS)
+def test_other_device_arrays_are_converted_there(dtype, view):
+    net = Network([3, 2], backend="cuda", random_state=0)
+    theirs = Foreign((np.arange(18) % 5 - 1).astype(dtype), VIEWS[view])
+    np.testing.assert_array_equal(net.forward(theirs), net.forward(theirs.host))
+
+
+@pytest.mark.parametrize(
+    ("array", "error", "message"),
+    [
+        (np.ones((2, 4)), ValueError, r"X must have shape \(rows, 3\)"),
+        (np.ones((2, 3, 1)), ValueError, r"X must have shape \(rows, 3\)"),
+        (np.ones((0, 3)), ValueError, "X has no rows"),
+        (np.ones((2, 3), complex), TypeError, "X contains complex128 values"),
+        (np.full((2, 3), 1e39), ValueError, "X contains NaN, infinity or a value too large"),
+    ],
+)
+def test_a_bad_device_array_is_refused(array, error, message):
+    with pytest.raises(error, match=message):
+        Network([3, 2], backend="cuda").forward(Foreign(array))
+
+
+def test_sparse_input_is_refused():
+    net, _, X, y, _ = problem("cuda", [3, 2], 4)
+    X = csr_array(X)
+    for method in (net.score, net.loss_and_gradient, net.search, net.evolve, net.fit):
+        with pytest.raises(TypeError, match=r"X is sparse.*backend='cpu'"):
+            method(X, y)
+    with pytest.raises(TypeError, match="X is sparse"):
+        net.forward(X)
+
+
+def test_a_trained_network_predicts_where_there_is_no_gpu(tmp_path):
+    net, _, X, y, _ = problem("cuda", [3, 4, 2], 6)
+    net.fit(X, y, epochs=1)
+    (tmp_path / "net.pickle").write_bytes(pickle.dumps((net, X, net.forward(X))))
+    net.save(tmp_path / "net.npz")
+    script = """
+        import pathlib, pickle, sys
+        import numpy as np, pytest
+        from numbann import Network
+
+        folder = pathlib.Path(sys.argv[1])
+        with pytest.warns(UserWarning, match="now uses backend='cpu'"):
+            net, X, outputs = pickle.loads((folder / "net.pickle").read_bytes())
+        for each in (net, Network.load(folder / "net.npz")):
+            np.testing.assert_allclose(each.forward(X), outputs, 1e-5)
+        print(net.backend)
+    """
+    hidden = {"NUMBA_ENABLE_CUDASIM": 0, "CUDA_VISIBLE_DEVICES": ""}
+    assert python("-c", script, str(tmp_path), **hidden).split() == ["cpu"]
