@@ -1,0 +1,74 @@
+"""Random shapes through every public call: `--sweep-seed` draws others."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from benchmarks.cases import Case
+from benchmarks.peers import LIBRARIES, contest, scikit
+from numbann.kernels.formulas import ACTIVATIONS
+
+NETWORK_CALLS = ["forward", "score", "loss_and_gradient", "evaluate", "search", "evolve", "fit"]
+ESTIMATOR_CALLS = ["mlp_fit", "partial_fit", "predict"]
+
+# What keeps the slowest library within seconds.
+MOST_FLOPS = 1e10
+MOST_VALUES = 1e8
+MOST_STEPS = 2000
+
+
+def draw_case(rng, call):
+    def between(low, high):
+        return int(np.exp(rng.uniform(np.log(low), np.log(high + 1))))
+
+    activations = scikit.ACTIVATIONS if call in ESTIMATOR_CALLS else ACTIVATIONS
+    sizes = (between(1, 1000), *(between(1, 512) for _ in range(rng.integers(5))), between(1, 100))
+    outputs = ["sigmoid", "identity"] + ["softmax"] * 2 * (sizes[-1] > 2)
+    case = Case(
+        call,
+        sizes,
+        between(10, 2_000_000),
+        activation=str(rng.choice(list(activations))),
+        output=str(rng.choice(outputs)),
+        dtype=str(rng.choice(["float32", "float64"])),
+        frame=bool(rng.random() < 0.3),
+        extra={"sweep": True, "width": max(sizes[1:])},
+    )
+    if call in ("evaluate", "search"):
+        case.members = between(2, 3000)
+    elif call == "evolve":
+        case.members, case.epochs = 2 * between(5, 50), between(3, 20)
+    elif call in ("fit", "mlp_fit", "partial_fit"):
+        case.batch = between(1, case.rows)
+        case.epochs = 1 if call == "partial_fit" else between(1, 20)
+    return case
+
+
+def is_affordable(case):
+    passes = case.rows * case.members * case.epochs
+    steps = case.batch and case.epochs * case.rows / case.batch
+    n_params = sum((a + 1) * b for a, b in pairwise(case.sizes))
+    values = max(
+        passes * sum(case.sizes[1:]), case.rows * case.sizes[0], (steps + case.members) * n_params
+    )
+    return case.flops <= MOST_FLOPS and values <= MOST_VALUES and steps <= MOST_STEPS
+
+
+def sweep(seed, size):
+    rng = np.random.default_rng(seed)
+    for call in (NETWORK_CALLS + ESTIMATOR_CALLS) * size:
+        while not is_affordable(case := draw_case(rng, call)):
+            pass
+        yield case
+
+
+def pytest_generate_tests(metafunc):
+    cases = sweep(
+        metafunc.config.getoption("--sweep-seed"), metafunc.config.getoption("--sweep-size")
+    )
+    metafunc.parametrize("case", list(cases), ids=str)
+    metafunc.parametrize("library", LIBRARIES)
+
+
+def test_sweep(race, case, library):
+    contest(race, library, case)
