@@ -35,3 +35,16 @@ $(BIN)/pip:
 .venv/test-$(FILES): setup.cfg | $(BIN)/pip
 	$(INSTALL) '.[test]'
 	rm -f .venv/test-* && touch $@
+
+# For a machine with a GPU and no network: it uses $(PYTHON) as it is, and this checkout through
+# links that stand in for an install. The two limits add up to under 8 minutes.
+.PHONY: gpu
+gpu: export PYTHONPATH := $(CURDIR)/build/gpu$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu:
+	rm -rf build/gpu && mkdir -p build/gpu/numbann
+	ln -s "$(CURDIR)"/nn/* "$(CURDIR)/kernels" "$(CURDIR)/data" build/gpu/numbann
+	$(PYTHON) -c 'import numbann; numbann.Network([1, 2], backend="cuda")'
+	timeout 230 $(PYTHON) -m pytest -q tests/agreement tests/cuda/paths.py --backend cuda --scale real
+	timeout -s INT -k 15 210 $(PYTHON) -m pytest -q benchmarks/gpu --benchmark-quiet \
+		--benchmark-json=build/gpu/results.json; status=$$?; \
+		$(PYTHON) -m benchmarks.gpu.report build/gpu/results.json && exit $$status

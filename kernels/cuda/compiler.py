@@ -56,7 +56,7 @@ def own_primitives(dtype: np.dtype[Any]) -> dict[Any, Any]:
     """What replaces each primitive. On a device, `math` keeps the dtype and never raises."""
     own: dict[Any, Any] = {primitives.real: dtype.type}
     if toolkit.simulated():
-        names = ("exp", "expm1", "log", "sqrt", "tanh")
+        names = ("exp", "expm1", "log", "log1p", "sqrt", "tanh")
         return own | {getattr(math, name): getattr(np, name) for name in names}
     return own | {
         primitives.word: np.uint32,
@@ -125,7 +125,8 @@ def entry(kernel: Function, dtype: np.dtype[Any], threads: int) -> Function:
 
 def most_registers(kernel: Function, dtype: np.dtype[Any]) -> int:
     """Few enough for two blocks on a processor, except for the kernels that would then spill."""
-    return 248 if dtype == np.float64 or kernel is train.train_wide else 120
+    wide = kernel in (evaluate.evaluate_wide, train.train_wide)
+    return 248 if wide or dtype == np.float64 else 120
 
 
 @cache

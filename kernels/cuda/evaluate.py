@@ -21,7 +21,7 @@ from numbann.kernels.cuda.candidates import Source, fold, load_candidate
 from numbann.kernels.cuda.heads import output, read_logits, row_weight, score
 from numbann.kernels.cuda.passes import Dropout, Rows, forward
 from numbann.kernels.cuda.sums import Pair, add_row, add_threads, put_pair
-from numbann.kernels.cuda.table import Net, read_net
+from numbann.kernels.cuda.table import read_net
 from numbann.kernels.cuda.toolkit import THREADS
 from numbann.kernels.primitives import real, word
 
@@ -42,13 +42,15 @@ class Evaluation(NamedTuple):
     all_chunks: int  # a member's pairs, of which this launch's rows may give only some
 
 
-def run_chunk(block: Block, net: Net, work: Evaluation, member: int, first: int) -> Pair:
+def run_chunk(block: Block, work: Evaluation, member: int, first: int) -> Pair:
     totals, stop = (0.0, 0.0), min(work.rows, first + work.chunk)
     while first < stop:
+        net = read_net(work.table, 0)  # anew for each stage, which saves registers
         count = min(net.tile, stop - first)
         for i in range(thread(), count, THREADS):
             block.chosen[i] = first + i
         forward(block, net, work.data, count, False, Dropout(word(0), word(0), 0, real(1)))
+        net = read_net(work.table, 0)
         for i in range(thread(), count, THREADS):
             logits, row = read_logits(block.space, net, i), first + i
             if work.wanted == SCORES:
@@ -63,8 +65,10 @@ def run_chunk(block: Block, net: Net, work: Evaluation, member: int, first: int)
 
 
 def evaluate(block: Block, work: Evaluation) -> None:
-    net, space, n_params = read_net(work.table, 0), block.space, work.source.n_params
-    for i in range(thread(), net.size, THREADS):  # the padding, which nothing writes again
+    space, n_params = block.space, work.source.n_params
+    for i in range(
+        thread(), read_net(work.table, 0).size, THREADS
+    ):  # the padding, which nothing writes again
         space[at(i)] = real(0)
     chunks = (work.rows + work.chunk - 1) // work.chunk
     first = block_index() * work.members * chunks // block_count()
@@ -74,13 +78,13 @@ def evaluate(block: Block, work: Evaluation) -> None:
         if item == first or chunk == 0:
             barrier()
             load_candidate(space, work.source, work.slots, member)
-            fold(space, net)
+            fold(space, read_net(work.table, 0))
         if work.wanted == PARAMETERS:
             barrier()
             for i in range(thread(), n_params, THREADS):
                 work.out[member * n_params + i] = space[at(work.slots[i])]
         else:
-            totals = add_threads(block, run_chunk(block, net, work, member, chunk * work.chunk))
+            totals = add_threads(block, run_chunk(block, work, member, chunk * work.chunk))
             if work.wanted == SCORES and thread() == 0:
                 put_pair(work.sums, member * work.all_chunks + chunk, totals)
         chunk += 1

@@ -1,7 +1,6 @@
 """Starts kernels on the default stream."""
 
 import threading
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,8 @@ from numbann.kernels.cuda import toolkit
 from numbann.kernels.cuda.compiler import Function, compiled, hints
 from numbann.kernels.cuda.memory import Buffer
 
-# The simulator runs one kernel at a time, and the filter of warnings is global.
-LOCK = threading.RLock()
+# Numba's settings are global, and its simulator runs one kernel at a time.
+LOCK = threading.Lock()
 
 
 class Grid(NamedTuple):
@@ -46,19 +45,13 @@ class Launch:
         *arguments: Any,
         foreign: Any = None,
     ) -> None:
-        threads = toolkit.limits().threads
         self.buffers = arguments  # the lowered arguments keep no memory
         self.arguments = [lowered(*pair) for pair in zip(hints(kernel), arguments, strict=True)]
-        self.configuration = grid.blocks, threads, 0, grid.shared
-        with LOCK, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Grid size")  # a small problem has a small grid
-            self.kernel = compiled(kernel, dtype, threads, foreign)[self.configuration]
+        self.kernel, self.grid = compiled(kernel, dtype, toolkit.limits().threads, foreign), grid
 
     def __call__(self) -> None:
         with LOCK:
-            if toolkit.simulated():  # where a kernel remembers only its latest grid
-                self.kernel = self.kernel[self.configuration]
-            self.kernel(*self.arguments)
+            toolkit.configure(self.kernel, *self.grid)(*self.arguments)
 
 
 class Workspace(NamedTuple):

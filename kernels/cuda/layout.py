@@ -109,6 +109,11 @@ class Layout:
             parts += [4 * layer.biases + columns] * layer.bias
         return np.concatenate(parts)
 
+    def pad(self, params: Array) -> Array:
+        padded = np.zeros(self.size, params.dtype)
+        padded[self.slots] = params
+        return padded
+
     @cached_property
     def on_device(self) -> tuple[Buffer, Buffer]:
         """The table and the slots."""

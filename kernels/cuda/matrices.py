@@ -98,6 +98,8 @@ def borrow(value: object, dtype: np.dtype[Any], name: str) -> DeviceMatrix | Non
     strides = interface.get("strides") or (columns * own.itemsize, own.itemsize)
     if any(offset % own.itemsize for offset in (address, *strides)):
         raise ValueError(f"{name} is a device array whose values are not aligned")
+    if not toolkit.is_reachable(address):
+        raise ValueError(f"{name} is on another GPU than the one that backend='cuda' is using")
     steps = [int(stride) // own.itemsize for stride in strides]
     # Wait for every stream: PyTorch does not say on which one it is writing the values.
     toolkit.library().synchronize()

@@ -64,8 +64,36 @@ def number_type(dtype: DTypeLike) -> Any:
 def driver() -> Any:
     """The driver's functions, which raise on failure, with a context active in this thread."""
     cuda = library()
-    cuda.current_context()
+    if (current := cuda.current_context().device.id) != device_id():
+        raise RuntimeError(
+            f"backend='cuda' began on GPU {device_id()}, and GPU {current} is now the current one. "
+            "A process can use only one: choose it with CUDA_VISIBLE_DEVICES."
+        )
     return cuda.cudadrv.driver.driver
+
+
+@cache
+def device_id() -> int:
+    return int(library().get_current_device().id)
+
+
+def is_reachable(address: int) -> bool:
+    """Whether the address is on the GPU that the kernels run on."""
+    if simulated():
+        return True
+    names = library().cudadrv.driver.binding.CUpointer_attribute
+    holder = driver().cuPointerGetAttribute(names.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+    return int(holder) == device_id()
+
+
+def configure(kernel: Any, blocks: int, shared: int) -> Any:
+    """The kernel with its grid, without Numba's warning that a small problem has a small one."""
+    config = library().core.config
+    wanted, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, 0
+    try:
+        return kernel[blocks, limits().threads, 0, shared]
+    finally:
+        config.CUDA_LOW_OCCUPANCY_WARNINGS = wanted
 
 
 def require_device() -> None:
@@ -105,12 +133,12 @@ def allow_shared_memory(kernel: Any) -> None:
     """Opt in to all of a processor's shared memory. Without this, a launch may ask for 48 KiB."""
     (compiled,) = kernel.overloads.values()
     function, cuda = compiled.library.get_cufunc(), library()
-    names = cuda.cudadrv.driver.binding.CUfunction_attribute
+    names, device = cuda.cudadrv.driver.binding.CUfunction_attribute, cuda.get_current_device()
     driver().cuKernelSetAttribute(
         names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-        limits().most_shared - function.attrs.shared,
+        device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN - function.attrs.shared,
         function.handle,
-        cuda.get_current_device().id,
+        device.id,
     )
 
 

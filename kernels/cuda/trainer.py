@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from numbann.kernels.cuda.train import (
     train_wide,
 )
 from numbann.kernels.interface import Trainer
-from numbann.kernels.model import Array
 from numbann.kernels.run import RUNNING, STATE, Run
 
 # Multiply-adds in the forward pass of a batch. One block trains on fewer in less time than the two
@@ -61,6 +60,7 @@ class Cohort:
         self.jobs = np.zeros(len(members), JOB)
         self.states = self.jobs.view(np.uint8).reshape(len(members), -1)[:, : STATE.itemsize]
         self.in_flight = False
+        self.history_at = self.epochs_before = np.zeros(len(members), np.int64)  # as of `start`
         data = self.upload_data()
         store = self.upload_parameters()
 
@@ -86,7 +86,7 @@ class Cohort:
             **data,
         )
 
-    def upload_data(self) -> dict[str, Buffer]:
+    def upload_data(self) -> dict[str, Any]:
         pools = {name: Pool(self.dtype) for name in ("X", "validation_X", "targets")}
         pools |= {name: Pool(np.int32) for name in ("tables", "rows")}
         for job, (run, layout, _) in zip(self.jobs, self.members, strict=True):
@@ -102,23 +102,18 @@ class Cohort:
                     job[f"{prefix}rows_at"] = pools["rows"].add(data.rows)
         return {name: pool.upload() for name, pool in pools.items()}
 
-    def stores(self, whole: Array) -> list[Array]:
-        """Each member's part of the store, as moments and versions x padded parameters."""
-        return [
-            whole[start : start + member.store_size].reshape(-1, member.layout.size)
-            for start, member in zip(self.jobs["store_at"].tolist(), self.members, strict=True)
-        ]
-
     def upload_parameters(self) -> Buffer:
         sizes = np.array([member.store_size for member in self.members])
         self.jobs["store_at"] = np.cumsum(sizes) - sizes
         self.jobs["kept"] = [-1 if run.best is None else 1 for run in self.runs]
-        whole = np.zeros(sizes.sum(), self.dtype)
-        for store, (run, layout, _) in zip(self.stores(whole), self.members, strict=True):
-            for line, values in zip(store, (*run.moments, run.params, run.best), strict=False):
-                if values is not None and (values is run.params or values.any()):
-                    line[layout.slots] = values
-        return Buffer.of(whole)
+        store = Buffer.zeros(int(sizes.sum()), self.dtype)
+        for start, (run, layout, _) in zip(self.jobs["store_at"], self.members, strict=True):
+            for line, values in enumerate((*run.moments, run.params, run.best)):
+                if values is not None and values.any():
+                    store.part(int(start) + line * layout.size, layout.size).write(
+                        layout.pad(values)
+                    )
+        return store
 
     def launch(self, phase: int, first: int) -> Launch:
         count = min(self.wave, len(self.runs) - first)
@@ -135,7 +130,7 @@ class Cohort:
         running = jobs["status"] == RUNNING
         if not running.any():
             return
-        # The most epochs that can end, and the most rows that are left.
+        # The ledger has each run's rates, and then room for as many epochs as can end.
         left = jobs["epochs"] - jobs["epoch"]
         epochs = running * np.minimum(left, (jobs["position"] + budget) // jobs["rows"] + 1)
         counts = np.array([len(run.rates) for run in self.runs])
@@ -174,8 +169,10 @@ class Cohort:
 
     def write_back(self) -> None:
         self.collect()
-        stores = self.stores(self.work.store.read())
-        for job, store, (run, layout, _) in zip(self.jobs, stores, self.members, strict=True):
+        for job, member in zip(self.jobs, self.members, strict=True):
+            run, layout = member.run, member.layout
+            own = self.work.store.part(int(job["store_at"]), member.store_size)
+            store = own.read().reshape(-1, layout.size)
             run.params[:] = store[MOMENTS + job["current"]].take(layout.slots)
             run.moments[:] = store[:MOMENTS].take(layout.slots, axis=1)
             if run.best is not None:

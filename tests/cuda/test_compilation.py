@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from numbann.kernels.cuda import block, compiler
+from numbann.kernels import primitives
+from numbann.kernels.cuda import block, compiler, dispatch
 from tests.cuda.ptx import ARCHITECTURES, KERNELS, shared_functions_by_name
 from tests.problems import DTYPES, python
 
@@ -95,13 +96,19 @@ def test_float32_evaluation_uses_float64_only_to_add_up(files, kernel):
 
 def test_float32_training_uses_float64_only_to_add_up_and_keep_the_books(tmp_path):
     """Line information says which source file each instruction came from."""
+    ours = {
+        Path(module.__file__).name for module in (*compiler.MODULES, dispatch, primitives, compiler)
+    }
     for path in compile_all("training_with_sources", tmp_path).values():
         code = path.read_text()
         names = dict(re.findall(r'\.file\s+(\d+)\s+"([^"]+)"', code))
         body = re.search(r"\.entry.*?^}", code, re.DOTALL | re.MULTILINE)[0]
-        pieces, found = re.split(r"\.loc\s+(\d+) .*", body)[1:], {}
-        for number, piece in zip(pieces[::2], pieces[1::2], strict=True):
-            found.setdefault(Path(names[number]).name, set()).update(float64_operations(piece))
+        found = {}
+        for piece in re.split(r"\.loc\s+", body)[1:]:
+            own, caller = re.match(r"(\d+)(?:.*inlined_at (\d+))?", piece).groups()
+            # What Numba supplies, such as `**`, counts where it is used.
+            source = names[own if Path(names[own]).name in ours else caller]
+            found.setdefault(Path(source).name, set()).update(float64_operations(piece))
         assert {"formulas.py", "generator.py", "tiles.py"} <= set(found)
         assert "sqrt" in found.pop("run.py")  # Adam's bias correction
         assert "cvt" in found.pop("bookkeeping.py")
