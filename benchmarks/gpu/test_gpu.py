@@ -7,7 +7,9 @@ the CPU, which checks the suite and measures nothing.
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
+from numpy.random import RandomState
 
 from benchmarks.cases import Case, titanic_case
 from benchmarks.peers import ours
@@ -56,7 +58,12 @@ def ways(library, case):
 
 @pytest.fixture(scope="module", params=CASES, ids=str)
 def case(request):
-    return request.param
+    case = replace(request.param)  # a copy, so that its data is freed after use
+    if case.call == "fit_many":  # the peers start where the estimators do
+        scale = case.network()._model.initial_scale()
+        starts = [RandomState(k).uniform(-scale, scale) for k in range(case.members)]
+        case.candidates = np.array(starts, case.dtype)
+    return case
 
 
 @pytest.fixture(scope="module")

@@ -182,8 +182,7 @@ def clear(address: int, size: int) -> None:
 def array_at(address: int, count: int, dtype: np.dtype[Any]) -> Any:
     """Device memory as a vector that a kernel can take. It does not keep the memory."""
     if simulated():
-        return np.frombuffer(
-            (ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype
-        )
+        raw = (ctypes.c_uint8 * (count * dtype.itemsize)).from_address(address)
+        return np.ctypeslib.as_array(raw).view(dtype)
     interface = {"version": 3, "shape": (count,), "typestr": dtype, "data": (address, False)}
     return library().from_cuda_array_interface(interface)

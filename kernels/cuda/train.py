@@ -118,11 +118,9 @@ def judge_rows(block: Block, work: Training, job: Job, count: int, totals: Pair)
     """Add the tile's rows to the totals. In a step, leave the last layer's deltas."""
     net, data = net_of(work, job), data_of(work, job)
     for i in range(thread(), 4 * quads(count), THREADS):
-        logits, row = read_logits(block.space, net, i), np.int64(0)
-        weight = real(0)  # for padding
-        if i < count:
-            row = np.int64(block.chosen[i])
-            weight = row_weight(data, row)
+        logits = read_logits(block.space, net, i)
+        row = block.chosen[i] if i < count else 0  # padding has no weight
+        weight = row_weight(data, row) if i < count else real(0)
         loss, tally = score(logits, net, data, row)
         if not is_validating(job):
             leave_deltas(logits, net, data, row, weight)
