@@ -1,6 +1,6 @@
 """Rough costs in multiply-adds, for sizing slices and tasks."""
 
-from collections.abc import Sequence
+from functools import lru_cache
 
 from numbann.kernels.model import Layer
 from numbann.kernels.operands import Matrix, Sparse
@@ -18,7 +18,8 @@ def nonzeros_per_row(X: Matrix) -> int | None:
     return len(X.values) // X.shape[0] + 1 if type(X) is Sparse else None
 
 
-def row_cost(layers: Sequence[Layer], nonzeros: int | None = None) -> int:
+@lru_cache(maxsize=256)
+def row_cost(layers: tuple[Layer, ...], nonzeros: int | None = None) -> int:
     """Of scoring one row."""
     first = layers[0]
     inputs = first.fan_in if nonzeros is None else SPARSE * nonzeros

@@ -4,7 +4,7 @@ z is a unit's input, a its output and y its target. The tables at the end name t
 kernel knows an entry by its position there.
 """
 
-from numbann.kernels.primitives import Flag, Real, exp, expm1, log, real, sqrt, tanh, where
+from numbann.kernels.primitives import Flag, Real, exp, expm1, log, log1p, real, sqrt, tanh, where
 
 LEAK = 0.01
 SELU_SCALE = 1.0507009873554805
@@ -81,7 +81,7 @@ def sigmoid_is_right(z: Real, y: Real) -> Flag:
 
 
 def logistic_loss(z: Real, y: Real) -> Real:
-    return relu(z) - z * y + log(real(1) + exp(-abs(z)))
+    return relu(z) - z * y + log1p(exp(-abs(z)))
 
 
 def logistic_loss_gradient(z: Real, y: Real) -> Real:

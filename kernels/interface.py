@@ -1,7 +1,8 @@
 """What a backend provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +59,15 @@ class Backend(ABC):
     def reads_in_place(self, X: Array) -> bool:
         """Whether `forward`, `evaluate` and `gradient` take this X in its own dtype and order."""
         return False
+
+    def shortcut(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Callable[[Array, Array], Array] | None:
+        """If an unchecked ndarray like this can go straight in, `forward` as f(params, X) -> out.
+
+        For a few rows, checking and planning would take several times as long as the arithmetic.
+        """
+        return None
 
     def place(self, data: Data) -> Data:
         """The data where the kernels read it, for a caller that will use it many times."""

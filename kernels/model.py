@@ -1,5 +1,6 @@
 """A network's architecture, as data."""
 
+import ctypes
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,7 +15,7 @@ Array = NDArray[Any]
 def aligned_empty(count: int, dtype: np.dtype[Any]) -> Array:
     """A vector that starts on a cache line, so that no SIMD load of it straddles two."""
     raw = np.empty(count + 16, dtype)
-    start = -raw.__array_interface__["data"][0] % 64 // dtype.itemsize
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64 // dtype.itemsize
     return raw[start : start + count]
 
 
@@ -40,6 +41,9 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __hash__(self) -> int:
+        return hash(self.sizes)  # models key the caches of every call, and this tells most apart
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
@@ -81,9 +85,12 @@ class Model:
 
     def initial_scale(self) -> Array:
         """For each parameter, the bound of the uniform draw that a new network starts from."""
-        bounds = [np.sqrt(6 / (layer.fan_in + layer.fan_out)) for layer in self.layers]
-        counts = [(layer.fan_in + self.bias) * layer.fan_out for layer in self.layers]
-        return np.repeat(np.array(bounds, self.dtype), counts)
+        scale = np.empty(self.n_params, self.dtype)
+        for fan_in, fan_out, offset, _ in self.layers:
+            scale[offset : offset + (fan_in + self.bias) * fan_out] = (
+                6 / (fan_in + fan_out)
+            ) ** 0.5
+        return scale
 
     def truncated(self, depth: int) -> "Model":
         """The first `depth` layers with no output function; it reads a prefix of the parameters."""

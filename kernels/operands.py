@@ -1,6 +1,6 @@
 """What the kernels take and give. Every array is C-ordered and has been checked by the caller."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class Data(NamedTuple):
         return float(weight.sum(dtype=np.float64))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Draws:
     """Candidates that are never stored: number i is `center + scale * noise(key, i)`.
 
@@ -61,7 +61,8 @@ class Draws:
 
     def __getitem__(self, part: slice) -> "Draws":
         first, stop, _ = part.indices(self.count)
-        return replace(self, start=self.start + first, count=stop - first)
+        start, count = self.start + first, stop - first
+        return Draws(self.center, self.scale, self.key, start, count, self.normal, self.mirrored)
 
 
 class Scores(NamedTuple):
@@ -75,7 +76,7 @@ class Scores(NamedTuple):
         """Means from weighted sums over rows. A regression or a NaN loss has no accuracy."""
         total = data.total_weight
         accuracy = right / (total if model.classifies else np.nan)
-        accuracy[np.isnan(loss)] = np.nan
+        accuracy[loss != loss] = np.nan
         return cls(loss / total, accuracy)
 
 

@@ -5,6 +5,7 @@ functions on it are plain scalar code, which each backend compiles or calls as i
 """
 
 import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ NOTHING, LOSS, VALIDATION_LOSS, VALIDATION_SCORE = range(4)
 RUNNING, FINISHED, STALLED, DIVERGED = range(4)
 
 SMALLEST_ADAPTIVE_RATE = 1e-6
+CONSTANT: Array = np.ones(1)
 
 DEFAULTS: dict[str, Any] = {
     # Settings
@@ -68,10 +70,16 @@ DEFAULTS: dict[str, Any] = {
     "best": math.inf,  # of what is watched; a score is negated
 }
 STATE = np.dtype([(name, type(value)) for name, value in DEFAULTS.items()], align=True)
+PACKER = struct.Struct("".join("q" if type(each) is int else "d" for each in DEFAULTS.values()))
 State = Any  # one record of STATE
 
 # Columns of `Run.history`. The rate is the one that the next epoch will use.
 HISTORY = ("loss", "validation_loss", "validation_score", "rate")
+
+
+def new_record(fields: dict[str, Any]) -> Array:
+    """An array of one STATE, with the defaults for the fields that are not given."""
+    return np.frombuffer(bytearray(PACKER.pack(*(DEFAULTS | fields).values())), STATE)
 
 
 def shuffle_grid(rows: int) -> tuple[int, int]:
@@ -123,11 +131,11 @@ class Run:
         fields["mean_weight"] = data.total_weight / rows
         fields["validation_weight"] = 0.0 if validation is None else validation.total_weight
         fields["drop_threshold"] = int(fields["dropout"] * 2**32)
-        self.record = np.array([tuple(fields.values())], STATE)
+        self.record = new_record(fields)
         self.state: State = self.record[0]  # a view
         self.best = params.copy() if fields["watch"] >= VALIDATION_LOSS else None
         self.history: Array = np.empty((0, len(HISTORY)))
-        self.rates: Array = np.ones(1)
+        self.rates = CONSTANT
 
     @property
     def running(self) -> bool:
@@ -168,9 +176,9 @@ def step_size(state: State, rate: float, step: int) -> tuple[float, float]:
     """The rate and the epsilon that the update rule gets in a step, the first being step 1."""
     if state["rule"] != ADAM:
         return rate, 0.0
-    root = math.sqrt(1.0 - state["beta2"] ** step)
+    root = math.sqrt(1.0 - state["beta2"] ** float(step))
     epsilon = state["epsilon"] if state["raw_epsilon"] else state["epsilon"] * root
-    return rate * root / (1.0 - state["beta1"] ** step), epsilon
+    return rate * root / (1.0 - state["beta1"] ** float(step)), epsilon
 
 
 def batch_loss(state: State, loss: float, squared_weights: float) -> float:

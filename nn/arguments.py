@@ -21,7 +21,7 @@ Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def integer(value: object, name: str, least: int = 1, most: int = MAX_COUNT) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, int | Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= int(value) <= most:
         limit = f"at least {least}" if int(value) < least else f"at most {most:,}"
@@ -30,7 +30,7 @@ def integer(value: object, name: str, least: int = 1, most: int = MAX_COUNT) -> 
 
 
 def number(value: object, name: str, least: float = -math.inf, below: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, float | Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     try:
         checked = float(value)

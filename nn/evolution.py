@@ -79,11 +79,12 @@ def make_judge(backend: Backend, objective: Objective, X: Any, y: Any, sample_we
     return score_judge(backend, data, objective)
 
 
-def pair_weights(cost: Array) -> Array:
+def pair_weights(cost: Array, dtype: np.dtype[Any]) -> Array:
     """For each mirrored pair, its difference in rank. Equal costs share a rank."""
-    ordered = np.sort(cost)
+    ordered = cost.copy()
+    ordered.sort()
     ranks = ordered.searchsorted(cost, "left") + ordered.searchsorted(cost, "right")
-    return np.asarray((ranks[0::2] - ranks[1::2]) / (2 * len(cost) ** 2))
+    return np.multiply(ranks[0::2] - ranks[1::2], 0.5 / len(cost) ** 2, dtype=dtype)
 
 
 def evolve(
@@ -121,7 +122,7 @@ def evolve(
                 history[-1] = best[0]
                 break
             history.append(best[0])
-            gradient = backend.weigh_noise(draws, pair_weights(cost[1:]).astype(model.dtype))
+            gradient = backend.weigh_noise(draws, pair_weights(cost[1:], model.dtype))
             rate, epsilon = step_size(SETTINGS, schedule(generation / generations), generation + 1)
             betas = SETTINGS["beta1"], SETTINGS["beta2"]
             mean += scale * adam(gradient, moments, rate, betas, epsilon)

@@ -12,6 +12,7 @@ from numbann.kernels.operands import Data, Matrix, Sparse
 
 MAX_ROWS = 2**31 - 1
 NUMERIC = "biuf"
+LARGEST = {size: float(np.finfo(f"f{size}").max) for size in (4, 8)}
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Array:
@@ -36,6 +37,8 @@ def from_objects(array: Array, name: str) -> Array:
 
 def numeric(value: Any, name: str) -> Array:
     """An array of real numbers, of any dtype and layout."""
+    if type(value) is np.ndarray and value.dtype.kind in NUMERIC:
+        return value
     if hasattr(value, "iloc") and value.ndim == 2:
         dtypes = set(value.dtypes)
         if len(dtypes) > 1 and all(dtype.kind in NUMERIC for dtype in dtypes):
@@ -59,7 +62,10 @@ def cast(array: Array, dtype: np.dtype[Any], name: str) -> Array:
     if array.dtype == dtype and array.flags.c_contiguous:
         return array
     copy = allocate(array.shape, dtype, name)
-    with np.errstate(over="ignore"):
+    if array.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            copy[...] = array
+    else:
         copy[...] = array
     return copy
 
@@ -129,6 +135,13 @@ def candidate_matrix(candidates: Any, backend: Backend) -> Matrix:
     return cast(matrix, model.dtype, "candidates") if borrowed is None else borrowed
 
 
+def extremes(array: Array) -> tuple[float, float]:
+    """The lowest and the highest value, both NaN if there is one."""
+    if array.size < 4096:  # these start sooner, but may copy the array
+        return float(array.item(array.argmin())), float(array.item(array.argmax()))
+    return float(array.min()), float(array.max())
+
+
 def targets(y: Any, model: Model, rows: int, name: str) -> Array:
     if y is None:
         raise TypeError(f"{name} is required")
@@ -139,8 +152,8 @@ def targets(y: Any, model: Model, rows: int, name: str) -> Array:
         raise ValueError(
             f"{name} must have shape {wanted}, {what} for each row of X, not {given.shape}"
         )
-    low, high = float(given.min()), float(given.max())
-    limit = float(np.finfo(model.dtype).max)
+    low, high = extremes(given)
+    limit = LARGEST[model.dtype.itemsize]
     if not -limit <= low <= high <= limit:
         raise NonFiniteError.of(name, model.dtype)
     if model.output == "softmax" and given.dtype.kind == "f" and (given != np.floor(given)).any():

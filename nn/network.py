@@ -189,6 +189,8 @@ class Network:
         return int(generator.integers(2**64, dtype=np.uint64))
 
     def _outputs(self, backend: Backend, X: Any) -> Array:
+        if type(X) is np.ndarray and (shortcut := backend.shortcut(X.shape, X.strides, X.dtype)):
+            return shortcut(self._params, X)
         X, single = inputs.rows_or_row(X, backend)
         model = backend.model
         out = inputs.allocate((X.shape[0], model.sizes[-1]), model.dtype, "the output for X")

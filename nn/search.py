@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from numbann.kernels import open_backend
-from numbann.kernels.cost import row_cost
+from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, Draws, Matrix, Scores
-from numbann.progress import Monitor, slice_sizes
+from numbann.progress import FIRST_SLICE, Monitor, slice_sizes
 
 LARGEST_SLICE = 2**15  # candidates, which bounds a search's memory
 SHARD_WORK = 1e11  # multiply-adds: a second or two of one core
@@ -38,12 +38,17 @@ class SearchResult(NamedTuple):
     improvements: Improvements
 
 
+def candidate_cost(model: Model, data: Data) -> int:
+    """Drawing a candidate is worth a few dozen rows."""
+    return (data.size + 32) * row_cost(model.layers, nonzeros_per_row(data.X))
+
+
 def scored_slices(
     backend: Backend, candidates: Matrix | Draws, data: Data
 ) -> Iterator[tuple[int, Scores]]:
     """The scores of consecutive slices, each with the index of its first candidate."""
     start, total = 0, len(candidates)
-    sizes = slice_sizes((data.size + 32) * row_cost(backend.model.layers), LARGEST_SLICE)
+    sizes = slice_sizes(candidate_cost(backend.model, data), LARGEST_SLICE)
     while start < total:
         stop = min(total, start + next(sizes))
         part = candidates if stop - start == total else candidates[start:stop]
@@ -52,15 +57,17 @@ def scored_slices(
 
 
 def evaluate(backend: Backend, candidates: Matrix | Draws, data: Data) -> Scores:
+    if len(candidates) <= min(LARGEST_SLICE, FIRST_SLICE / candidate_cost(backend.model, data)):
+        return backend.evaluate(candidates, data)
     parts = [scores for _, scores in scored_slices(backend, candidates, data)]
-    return parts[0] if len(parts) == 1 else Scores(*map(np.concatenate, zip(*parts, strict=True)))
+    return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def improving(*parts: Improvements) -> Improvements:
     """Of candidates in order, those with a finite loss below all earlier ones."""
     index, loss, accuracy = map(np.concatenate, zip(*parts, strict=True))
-    lowest = np.minimum.accumulate(np.where(np.isfinite(loss), loss, np.inf))
-    keep = np.flatnonzero(lowest < np.append(np.inf, lowest[:-1]))
+    lowest = np.fmin.accumulate(np.concatenate(([np.inf], loss)))  # it passes over NaN
+    keep = lowest[1:] < lowest[:-1]
     return Improvements(index[keep], loss[keep], accuracy[keep])
 
 
@@ -79,7 +86,7 @@ def search_shard(name: str, model: Model, draws: Draws, data: Data) -> tuple[int
 def remote_parts(name: str, model: Model, draws: Draws, data: Data, workers: int) -> Parts:
     from joblib import Parallel, delayed
 
-    most = int(SHARD_WORK / (data.size * row_cost(model.layers)))
+    most = int(SHARD_WORK / candidate_cost(model, data))
     size = max(1, min(len(draws) // workers, most))
     shards = (draws[start : start + size] for start in range(0, len(draws), size))
     jobs = (delayed(search_shard)(name, model, shard, data) for shard in shards)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numbann.kernels.cost import row_cost
+from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array
 from numbann.kernels.run import DIVERGED, Run
@@ -22,7 +22,8 @@ class History(NamedTuple):
 
 def training_cost(run: Run) -> float:
     """Roughly the multiply-adds of one row, with its share of the update."""
-    return row_cost(run.model.layers) * (3 + 32 / int(run.state["batch_size"]))
+    update = 32 * len(run.params) / int(run.state["batch_size"])
+    return 3 * row_cost(run.model.layers, nonzeros_per_row(run.data.X)) + update
 
 
 def train(

@@ -10,8 +10,6 @@ from numbann.kernels.cpu.elementary import over
 from numbann.kernels.cpu.simd import WORD, Pointer, Value, constant, loop, select
 from numbann.kernels.cpu.tiles import Matrix
 
-PASS_REGISTERS = 2  # two chains of dependent operations overlap; blocks are padded to this
-
 
 class Dropout(NamedTuple):
     """One step's mask, for a block that starts at `first_row` of its batch."""
@@ -22,20 +20,20 @@ class Dropout(NamedTuple):
     first_row: Any
 
 
-def sweep(h: Matrix, units: Value, rows: Value, lanes: int) -> Iterator[tuple[Value, Value, Value]]:
-    """Each vector's line, position along it and offset, whichever axis lies in the lanes."""
+def sweep(h: Matrix, units: Value, rows: Value) -> Iterator[tuple[Value, Value, Value, int]]:
+    """Each vector's line, position along it, offset and lanes, whichever axis lies in the lanes."""
     rows_in_lanes = h.across == 1
     lines, length = select(rows_in_lanes, units, rows), select(rows_in_lanes, rows, units)
     step = select(rows_in_lanes, h.down, h.across)
     for line in loop(0, lines):
-        for position in loop(0, length, lanes):
-            yield line, position, line * step + position
+        for position, lanes in simd.padded_vectors(length, h.at.lanes):
+            yield line, position, line * step + position, lanes
 
 
 def apply(code: Value, h: Matrix, slopes: Pointer | None, units: Value, rows: Value) -> None:
-    rules, lanes = over(h.at.kind, formulas), PASS_REGISTERS * h.at.lanes
+    rules = over(h.at.kind, formulas)
     for function, slope in simd.cases(code, formulas.ACTIVATIONS.values()):
-        for _, _, offset in sweep(h, units, rows, lanes):
+        for _, _, offset, lanes in sweep(h, units, rows):
             z = (h.at + offset).load(lanes)
             a = getattr(rules, function)(z)
             (h.at + offset).store(a)
@@ -59,9 +57,8 @@ def activate_with_slopes(
 def drop(
     mask: Dropout, first_unit: Value, h: Matrix, slopes: Pointer, units: Value, rows: Value
 ) -> None:
-    kind, lanes = h.at.kind, PASS_REGISTERS * h.at.lanes
-    random = over(kind, generator)
-    for line, position, offset in sweep(h, units, rows, lanes):
+    kind, random = h.at.kind, over(h.at.kind, generator)
+    for line, position, offset, lanes in sweep(h, units, rows):
         along = position.to(WORD) + constant(range(lanes), WORD)
         row = mask.first_row.to(WORD) + select(h.across == 1, along, line.to(WORD))
         unit = first_unit.to(WORD) + select(h.across == 1, line.to(WORD), along)

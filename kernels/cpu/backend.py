@@ -1,24 +1,23 @@
 """The backend interface on the CPU kernels: chooses plans, and cuts work into tasks."""
 
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.cpu import evaluate as kernels
-from numbann.kernels.cpu import tables, train
+from numbann.kernels.cpu import tables
 from numbann.kernels.cpu.launcher import PARALLEL_WORK, thread_count
 from numbann.kernels.cpu.plans import Plan, make_plan, round_up
-from numbann.kernels.cpu.randomness import Noise
 from numbann.kernels.cpu.scratch import make_scratch
-from numbann.kernels.cpu.trainer import CpuTrainer
+from numbann.kernels.cpu.trainer import CpuTrainer, mean_gradient
 from numbann.kernels.folding import plan_folding
 from numbann.kernels.generator import GROUP
 from numbann.kernels.interface import Backend, NonFiniteError
 from numbann.kernels.model import Array, Model
-from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse, key_words
-from numbann.kernels.run import NO_UPDATE, Run
+from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse
 
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 MOST_SEGMENTS = 64
@@ -43,6 +42,7 @@ class CpuBackend(Backend):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._inference = lru_cache(maxsize=16)(self._plan_inference)
+        vars(self)["shortcut"] = lru_cache(maxsize=16)(self.shortcut)
 
     def _plan_inference(self, rows: int, nonzeros: int | None) -> Inference:
         folding = plan_folding(self.model, rows)
@@ -51,6 +51,10 @@ class CpuBackend(Backend):
         wanted = min(MOST_SEGMENTS, int(2 * work / PARALLEL_WORK) + 1)
         segment = round_up(-(-rows // wanted), plan.capacity)
         return Inference(plan, folding.extra, work, segment, -(-rows // segment))
+
+    @cached_property
+    def _ones(self) -> Array:
+        return np.ones(self.model.n_params, self.model.dtype)
 
     def _prepare(self, X: Matrix) -> Inference:
         if type(X) is not Sparse:
@@ -67,7 +71,7 @@ class CpuBackend(Backend):
 
     def all_finite(self, X: Matrix) -> bool:
         values = X.values if type(X) is Sparse else X
-        job = kernels.ScanJob(values, values.size, 2**16)
+        job = (values, values.size, 2**16)
         return not kernels.scan.run(values.dtype, job, thread_count(4 * values.size, values.size))
 
     def forward(self, params: Array, X: Matrix, out: Array) -> None:
@@ -76,8 +80,42 @@ class CpuBackend(Backend):
         threads = thread_count(members * work, members * segments)
         scratch = make_scratch((plan.size + folded) * params.itemsize, threads)
         features, rows = tables.features(X), X.shape[0]
-        job = kernels.ForwardJob(plan, scratch, params, members, features, rows, segment, out)
+        job = (plan, scratch, params, members, features, rows, segment, out)
         self._refuse(kernels.forward.run(params.dtype, job, threads))
+
+    def shortcut(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Callable[[Array, Array], Array] | None:
+        model, size = self.model, dtype.itemsize
+        rows, columns = shape[0] if len(shape) == 2 else 1, model.sizes[0]
+        if dtype not in FLOATS or shape not in ((columns,), (rows, columns)) or rows == 0:
+            return None
+        plan, folded, work, segment, _ = self._inference(rows, None)
+        if work > PARALLEL_WORK or any(stride % size for stride in strides):
+            return None
+        start, real, out_shape = (
+            kernels.forward[model.dtype],
+            model.dtype,
+            (*shape[:-1], model.sizes[-1]),
+        )
+        row_step, column_step, room = (
+            strides[0] // size,
+            strides[-1] // size,
+            plan.size + folded + 16,
+        )
+
+        def forward(params: Array, X: Array) -> Array:
+            out, features = (
+                np.empty(out_shape, real),
+                ((X, size, row_step, column_step), None, None, None),
+            )
+            if start(
+                (plan, (np.empty(room, real), 0), params, 1, features, rows, segment, out), None
+            ):
+                self._refuse(True)
+            return out
+
+        return forward
 
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
         model, count = self.model, len(candidates)
@@ -86,7 +124,7 @@ class CpuBackend(Backend):
             stored, noise, start = None, tables.noise(candidates), candidates.start
             own, work = model.n_params + folded, work + NOISE_COST * model.n_params
         else:
-            stored, noise, start, own = candidates, tables.NO_NOISE, 0, folded
+            stored, noise, start, own = candidates, tables.noise(None), 0, folded
         threads = thread_count(count * work, count * segments)
         # Many candidates give enough tasks in groups over all rows; few need the rows split too.
         tasks = TASKS_PER_THREAD * threads if threads > 1 else 1
@@ -97,7 +135,7 @@ class CpuBackend(Backend):
         scratch = make_scratch((plan.size + group * step) * model.dtype.itemsize, threads)
         sums = np.zeros((2, count, segments))
         span = -(-segments // spans) * segment
-        job = kernels.EvaluateJob(
+        job = (
             plan,
             scratch,
             tables.table(data),
@@ -116,13 +154,13 @@ class CpuBackend(Backend):
         return Scores.from_sums(model, data, loss, right)
 
     def _draw(
-        self, noise: Noise, start: int, count: int, out: Array | None, weights: Array | None
+        self, noise: Any, start: int, count: int, out: Array | None, weights: Array | None
     ) -> None:
         size = self.model.n_params
         span = 4 * GROUP * (4 if out is None else 256)
         group = count if out is None else max(1, span // size)
         tasks = -(-size // span) * -(-count // group)
-        job = kernels.DrawJob(noise, start, count, size, span, group, out, weights)
+        job = (noise, start, count, size, span, group, out, weights)
         kernels.sample.run(self.model.dtype, job, thread_count(NOISE_COST * count * size, tasks))
 
     def sample(self, candidates: Matrix | Draws, out: Array) -> None:
@@ -132,23 +170,14 @@ class CpuBackend(Backend):
             out[...] = candidates
 
     def weigh_noise(self, draws: Draws, weights: Array) -> Array:
-        total = np.zeros_like(draws.center)
-        noise = Noise(total, total + 1, *key_words(draws.key), draws.normal, False)
+        total = np.zeros(len(draws.center), self.model.dtype)
+        noise = tables.noise(Draws(total, self._ones, draws.key, 0, 0, draws.normal))
         self._draw(noise, 0, len(weights), None, weights)
         return total
 
     def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
         if type(data.X) is Sparse:
             self._refuse(not self.all_finite(data.X))
-        unused = np.empty((2, 0), params.dtype)
-        run = Run(self.model, params, data, moments=unused, rule=NO_UPDATE, batch_size=data.size)
-        trainer = CpuTrainer([run])
-        while run.running:
-            trainer.advance(trainer.members[0].cuts.stretch)
-        (member,) = trainer.members
-        self._refuse(member.board[train.TASKS + train.FAULTS :: train.LINE].sum())
-        total = data.size * float(run.state["mean_weight"])
-        shards = member.gradients[: member.board[train.SHARDS], : len(params)]
-        with np.errstate(all="ignore"):
-            gradient = np.add.reduce(shards) / total
-        return float(member.board.view(float)[train.BATCH_LOSS]) / total, gradient
+        loss, gradient, faults = mean_gradient(self.model, params, data)
+        self._refuse(faults)
+        return loss, gradient

@@ -107,6 +107,7 @@ def _lowered(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     flags, context = compiler.Flags(), cpu_target.target_context
     cpu_target.options.parse_as_flags(flags, OPTIONS | {"nopython": True})
     flags.no_compile = flags.no_cpython_wrapper = True
+    flags.forceinline = True  # a job is dozens of words, which each real call would copy
     library = _Unfinished(context.codegen(), function.__name__)
     return compiler.compile_extra(
         cpu_target.typing_context, context, function, arguments, None, flags, {}, library

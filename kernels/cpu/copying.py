@@ -60,7 +60,7 @@ def transpose(to: Matrix, source: Matrix, rows: Rows, columns: Value, poison: Va
     for row in loop(0, rows.count, lanes):
         numbers = [row_number(rows, simd.minimum(row + k, rows.count - 1)) for k in range(lanes)]
         starts = [address(source, number, 0) for number in numbers]
-        for column, mask in simd.vectors(columns, group):
+        for column, _, mask in simd.vectors(columns, group):
             lines = transposed([(start + column).load(group, mask).to(kind) for start in starts])
             poison.value += sum((line * 0.0 for line in lines[1:]), lines[0] * 0.0)
             for k, line in enumerate(lines):
@@ -70,7 +70,7 @@ def transpose(to: Matrix, source: Matrix, rows: Rows, columns: Value, poison: Va
 
 def copy_line(to: Pointer, source: Pointer, count: Value, poison: Variable) -> None:
     """Fills whole vectors, with zeros after `count`."""
-    for offset, mask in simd.vectors(count, to.lanes):
+    for offset, _, mask in simd.vectors(count, to.lanes):
         values = (source + offset).load(to.lanes, mask).to(to.kind)
         poison.value += values * 0.0
         (to + offset).store(values)
@@ -142,6 +142,6 @@ def count_faults(values: Pointer, count: Value) -> Value:
     """1 if any value is NaN or infinite, else 0."""
     lanes = 4 * values.lanes
     poison = Variable(constant(0, values.kind, lanes))
-    for offset, mask in simd.vectors(count, lanes):
+    for offset, _, mask in simd.vectors(count, lanes):
         poison.value += (values + offset).load(lanes, mask) * 0.0
     return (poison.value.sum() != 0.0).to(INDEX)

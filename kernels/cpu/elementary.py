@@ -21,15 +21,21 @@ def _format(x: Value) -> tuple[Any, int, int]:
     return (WORD, 23, 127) if x.kind == SINGLE else (INDEX, 52, 1023)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Any:
-    total: Any = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+def _polynomial(x: Value, coefficients: Sequence[Any]) -> Any:
+    """By Estrin's scheme, whose chain of dependent operations is half as long as Horner's."""
+    if len(coefficients) == 1:
+        return coefficients[0]
+    pairs = [coefficients[k : k + 2] for k in range(0, len(coefficients), 2)]
+    return _polynomial(x * x, [p[0] if len(p) == 1 else x * p[1] + p[0] for p in pairs])
+
+
+def _twice_atanh(s: Value, terms: int) -> Value:
+    square = s * s
+    return s * (square * _polynomial(square, [2 / (2 * k + 1) for k in range(1, terms)]) + 2.0)
 
 
 def _split(x: Value) -> tuple[Value, Value, Value]:
-    """(s, r, p) with exp(x) = 2 s (1 + r p). Where that would be subnormal, s is 0."""
+    """(s, r, p) with exp(x) = s (2 + r p). Where that would be subnormal, s is 0."""
     integer, fraction, bias = _format(x)
     x = minimum((bias + 1.4) * math.log(2), maximum((1 - bias) * math.log(2), x))
     rounder = 1.5 * 2.0**fraction + bias - 1  # adding it leaves s's exponent in the low bits
@@ -37,18 +43,18 @@ def _split(x: Value) -> tuple[Value, Value, Value]:
     n = rounded - rounder
     r = x - n * LOG2_HIGH - n * LOG2_LOW
     terms = 7 if x.kind == SINGLE else 13
-    p = _polynomial(r, [1 / math.factorial(k + 1) for k in range(terms)])
+    p = r * _polynomial(r, [2 / math.factorial(k + 1) for k in range(1, terms)]) + 2.0
     return (rounded.view(integer) << fraction).view(x.kind), r, p
 
 
 def exp(x: Value) -> Value:
     s, r, p = _split(x)
-    return s * ((r + r) * p + 2.0)
+    return s * (r * p + 2.0)
 
 
 def expm1(x: Value) -> Value:
     s, r, p = _split(x)
-    half = s * (r * p) + (s - 0.5)
+    half = s * (0.5 * r * p) + (s - 0.5)
     return half + half
 
 
@@ -67,10 +73,15 @@ def log(x: Value) -> Value:
     shifted = ((bits >> fraction) | ((bias + fraction) << fraction)).view(x.kind)  # 2**fraction + n
     offset = constant(2.0**fraction + bias, x.kind)
     n = shifted - select(subnormal, offset + fraction, offset)
-    s = (m - 1.0) / (m + 1.0)
-    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(5 if x.kind == SINGLE else 11)])
-    special = select(x == 0.0, -math.inf, select(x < 0.0, math.nan, x))
-    return select((x > 0.0) & (x < math.inf), n * math.log(2) + s * series, special)
+    result = n * math.log(2) + _twice_atanh((m - 1.0) / (m + 1.0), 5 if x.kind == SINGLE else 11)
+    largest = 2.0**bias * (2 - 2.0**-fraction)
+    special = select(x == 0.0, -math.inf, constant(math.nan, x.kind))
+    return select(x > 0.0, select(x > largest, x, result), special)
+
+
+def log1p(x: Value) -> Value:
+    """For x from 0 to 1, which needs none of the preparation of `log`."""
+    return _twice_atanh(x / (x + 2.0), 7 if x.kind == SINGLE else 16)
 
 
 def multiply_wide(a: Value, b: Value) -> tuple[Value, Value]:
@@ -87,6 +98,7 @@ def over(kind: Any, module: ModuleType) -> Any:
         "exp": exp,
         "expm1": expm1,
         "log": log,
+        "log1p": log1p,
         "tanh": tanh,
         "sqrt": partial(Value.through, intrinsic="sqrt"),
         "real": partial(convert, kind),

@@ -43,7 +43,8 @@ def forward(job: ForwardJob, thread: int, ticket: Any) -> int:
         for first in range(start, stop, plan.capacity):
             rows = Rows(null_like(job.X.columns), first, min(plan.capacity, stop - first))
             faults += passes.load_inputs(plan, block, job.X, rows)
-            head = passes.forward(plan, block, params, folded, job.X, rows)
+            passes.forward(plan, block, params, folded, job.X, rows, None)
+            head = passes.fill_head(plan, block, rows.count, False)
             finish_outputs(head)
             out = Matrix(job.out + (member * job.rows + first) * head.outputs, 1, head.outputs)
             copy_exactly(out, Matrix(head.z, head.step, 1), head.outputs, rows.count)
@@ -89,9 +90,8 @@ def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
                     if drawn:
                         draw(own, job.noise, job.start + member, 0, drawn)
                     passes.fold(plan, params, own + drawn)
-                loss, right = measure(
-                    passes.forward(plan, block, params, own + drawn, table.X, rows)
-                )
+                passes.forward(plan, block, params, own + drawn, table.X, rows, None)
+                loss, right = measure(passes.fill_head(plan, block, rows.count, bool(table.weight)))
                 sums[member * segments] += loss
                 sums[(job.members + member) * segments] += right
             ready = leader

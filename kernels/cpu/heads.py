@@ -1,78 +1,98 @@
 """Outputs, losses and their gradients over a block, with rows in the lanes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from math import prod
 from typing import Any, NamedTuple
 
 from numba import types
 
 from numbann.kernels import formulas
 from numbann.kernels.cpu import simd
-from numbann.kernels.cpu.activations import PASS_REGISTERS
 from numbann.kernels.cpu.compiler import returning, routine
 from numbann.kernels.cpu.elementary import over
-from numbann.kernels.cpu.simd import DOUBLE, FLAG, Pointer, Value, Variable, constant, loop, select
+from numbann.kernels.cpu.simd import DOUBLE, Pointer, Value, Variable, constant, loop, select
 
 NAMED_HEADS = [(output, *names) for (output, _), names in formulas.HEADS.items()]
+PLAIN = 4  # registers in a plain strip
+# Plain strips of a softmax multiply their totals, each at most the number of outputs, and take one
+# logarithm for the block. These two limits keep that product within float32.
+MOST_REGISTERS, MOST_PLAIN_OUTPUTS = 32, 15
+
+Outcome = tuple[Value, Value]  # the rows' losses, and the weights of the rows that are right
 
 
 class Head(NamedTuple):
     """The last layer's z, and the rows' targets and weights, in lines that are `step` apart."""
 
     code: Any
-    z: Any
-    y: Any
-    weight: Any  # 0 in the padding
+    z: Pointer
+    y: Pointer
+    weight: Pointer  # 0 in the padding
+    weighted: Any  # if not, each row's is 1
     step: Any
     outputs: Any
     rows: Any
 
 
 class Strip:
-    """One vector of a head's rows."""
+    """One vector of a head's rows. A plain one has no padding, and every weight in it is 1."""
 
-    def __init__(self, head: Head, row: Value) -> None:
-        self.head, self.row, self.kind = head, row, head.z.kind
-        self.lanes, self.rules = PASS_REGISTERS * head.z.lanes, over(self.kind, formulas)
+    def __init__(self, head: Head, row: Value, lanes: int, totals: Any = None) -> None:
+        self.head, self.row, self.lanes, self.totals = head, row, lanes, totals
+        self.plain = totals is not None
+        self.kind, self.rules = head.z.kind, over(head.z.kind, formulas)
 
     def units(self, first: int = 0) -> Iterator[Value]:
         return loop(first, self.head.outputs)
 
     def load(self, at: Pointer, unit: Value | int = 0) -> Value:
-        return (at + (self.row + self.head.step * unit)).load(self.lanes)
+        return (at + self.row + self.head.step * simd.index(unit)).load(self.lanes)
 
-    def replace(self, unit: Value, value: Value) -> None:
-        (self.head.z + self.head.step * unit + self.row).store(value)
+    def replace(self, unit: Value | int, value: Value) -> None:
+        (self.head.z + self.row + self.head.step * unit).store(value)
 
-    def zero(self) -> Variable:
-        return Variable(constant(0, self.kind, self.lanes))
+    def full(self, number: float) -> Value:
+        return constant(number, self.kind, self.lanes)
+
+    def weight(self) -> Value:
+        return self.full(1) if self.plain else self.load(self.head.weight)
 
     def weighted(self, value: Value) -> Value:
         """A row of no weight counts for nothing, even if its value is not finite."""
-        weight = self.load(self.head.weight)
-        return select(weight > 0.0, value * weight, 0.0)
+        return value if self.plain else select(self.weight() > 0.0, value * self.weight(), 0.0)
 
 
-def strips(head: Head) -> Iterator[Strip]:
-    return (Strip(head, row) for row in loop(0, head.rows, PASS_REGISTERS * head.z.lanes))
+def strips(head: Head, totals: Variable | None = None) -> Iterator[Strip]:
+    """Given a product of `totals` to keep, as many as can be are plain."""
+    start, lanes = simd.index(0), head.z.lanes
+    if totals is not None:
+        size = PLAIN * lanes
+        start = select(
+            head.weighted | (head.outputs > MOST_PLAIN_OUTPUTS), start, head.rows & -size
+        )
+        yield from (Strip(head, row, size, totals) for row in loop(0, start, size))
+    for row, size in simd.padded_vectors(head.rows - start, lanes):
+        yield Strip(head, start + row, size)
 
 
 class Tally:
     """A sum over rows, in float64."""
 
     def __init__(self, head: Head) -> None:
-        self.lanes = head.z.lanes // 2 if head.z.kind != DOUBLE else head.z.lanes
+        self.register, self.lanes = head.z.lanes, head.z.view(DOUBLE).lanes
         self.total = Variable(constant(0, DOUBLE, self.lanes))
 
     def add(self, value: Value) -> None:
-        wide = value.to(DOUBLE)
-        parts = [wide.shuffle(range(k, k + self.lanes)) for k in range(0, wide.lanes, self.lanes)]
-        self.total.value += sum(parts[1:], parts[0])
+        """A plain strip's registers are averaged first, as converting costs more than adding."""
+        scale = PLAIN if value.lanes == PLAIN * self.register else 1
+        value = (value * (1 / scale)).narrowed(value.lanes // scale)
+        self.total.value += value.to(DOUBLE).narrowed(self.lanes) * scale
 
 
 def softmax_terms(s: Strip, label: Value | None) -> tuple[Value, Value, Value, Value]:
     """Replace z by its terms. Returns their total, the top z, its unit, and the label's z."""
-    top, winner, total = Variable(s.load(s.head.z)), s.zero(), s.zero()
-    of_label = Variable(top.value)
+    top, of_label = (Variable(s.load(s.head.z)) for _ in range(2))
+    winner, total = (Variable(s.full(0)) for _ in range(2))
     for unit in s.units(1):
         z, number = s.load(s.head.z, unit), unit.to(s.kind)
         winner.value = select(z > top.value, number, winner.value)
@@ -86,40 +106,66 @@ def softmax_terms(s: Strip, label: Value | None) -> tuple[Value, Value, Value, V
     return total.value, top.value, winner.value, of_label.value
 
 
-def softmax_rows(s: Strip, with_gradient: bool) -> tuple[Value, Value]:
+def softmax_losses(s: Strip, of_label: Value, top: Value, total: Value) -> Any:
+    if s.plain:
+        size = s.lanes // PLAIN
+        s.totals.value *= prod(total.shuffle(range(k, k + size)) for k in range(0, s.lanes, size))
+    return s.rules.softmax_loss(of_label, top, s.full(1) if s.plain else total)
+
+
+def softmax_rows(s: Strip, with_gradient: bool) -> Outcome:
     label = s.load(s.head.y)
     total, top, winner, of_label = softmax_terms(s, label)
     if with_gradient:
-        share = constant(1, s.kind) / total
+        share = s.full(1) / total
         for unit in s.units():
             probability = s.load(s.head.z, unit) * share
             gradient = s.rules.softmax_loss_gradient(probability, label == unit.to(s.kind))
             s.replace(unit, s.weighted(gradient))
-    return s.rules.softmax_loss(of_label, top, total), winner == label
+    return softmax_losses(s, of_label, top, total), select(winner == label, s.weight(), 0.0)
 
 
-def unit_rows(s: Strip, loss: str, gradient: str | None) -> tuple[Value, Value]:
-    total, right = s.zero(), Variable(constant(1, FLAG, s.lanes))
+def two_class_rows(s: Strip, with_gradient: bool) -> Outcome:
+    """A softmax of two is that of 0 and their difference, and its top term is 1."""
+    label, z = s.load(s.head.y), s.load(s.head.z, 1) - s.load(s.head.z)
+    if with_gradient:
+        gradient = s.weighted(s.rules.logistic_loss_gradient(z, label))
+        s.replace(0, -gradient)
+        s.replace(1, gradient)
+    total = s.rules.softmax_term(-abs(z), 0) + 1.0
+    hit = select(s.rules.sigmoid_is_right(z, label), s.weight(), 0.0)
+    return softmax_losses(s, z * label, simd.maximum(0.0, z), total), hit
+
+
+def unit_rows(s: Strip, loss: str, gradient: str, with_gradient: bool) -> Outcome:
+    total, hit = Variable(s.full(0)), Variable(s.weight())
     for unit in s.units():
         z, y = s.load(s.head.z, unit), s.load(s.head.y, unit)
         total.value += getattr(s.rules, loss)(z, y)
-        right.value &= s.rules.sigmoid_is_right(z, y)
-        if gradient is not None:
+        hit.value = select(s.rules.sigmoid_is_right(z, y), hit.value, 0.0)
+        if with_gradient:
             s.replace(unit, s.weighted(getattr(s.rules, gradient)(z, y)))
-    return total.value, right.value
+    return total.value, hit.value
 
 
 def sums(head: Head, with_gradient: bool) -> tuple[Value, Value]:
-    losses, hits = Tally(head), Tally(head)
+    losses, hits, kind = Tally(head), Tally(head), head.z.kind
+
+    def add_up(rows: Callable[..., Outcome], totals: Variable | None, *names: str) -> None:
+        for s in strips(head, totals):
+            loss, hit = rows(s, *names, with_gradient)
+            losses.add(s.weighted(loss))
+            hits.add(hit)
+
     for output, _, loss, gradient in simd.cases(head.code, NAMED_HEADS):
-        for s in strips(head):
-            if output == "softmax":
-                value, right = softmax_rows(s, with_gradient)
-            else:
-                value, right = unit_rows(s, loss, gradient if with_gradient else None)
-            losses.add(s.weighted(value))
-            if output in ("softmax", "sigmoid"):
-                hits.add(select(right, s.load(head.weight), 0.0))
+        if output != "softmax":
+            add_up(unit_rows, None, loss, gradient)
+            continue
+        totals = None if with_gradient else Variable(constant(1, kind, head.z.lanes))
+        for two in simd.either(head.outputs == 2):
+            add_up(two_class_rows if two else softmax_rows, totals)
+        if totals is not None:
+            losses.add(over(kind, formulas).softmax_loss(0, 0, totals.value))
     return losses.total.value.sum(), hits.total.value.sum()
 
 
@@ -142,7 +188,7 @@ def finish_outputs(head: Head) -> None:
         if output == "identity":
             continue
         for s in strips(head):
-            share = constant(1, s.kind) / softmax_terms(s, None)[0] if output == "softmax" else None
+            share = s.full(1) / softmax_terms(s, None)[0] if output == "softmax" else None
             for unit in s.units():
                 z = s.load(head.z, unit)
                 s.replace(unit, getattr(s.rules, function)(z) if share is None else z * share)
@@ -162,7 +208,7 @@ def weigh_errors(head: Head, error_weights: Pointer) -> Value:
 @routine
 def pad_weights(weight: Pointer, given: Value, rows: Value) -> None:
     """Set the weights after the rows to 0, and unless they are given, the others to 1."""
-    lanes = PASS_REGISTERS * weight.lanes
-    for row in loop(simd.select(given, rows & -lanes, simd.index(0)), rows, lanes):
+    lanes = weight.lanes
+    for row in loop(select(given, rows & -lanes, simd.index(0)), rows, lanes):
         values = select(given, (weight + row).load(lanes), 1.0)
         (weight + row).store(select(simd.first_lanes(rows - row, lanes), values, 0.0))

@@ -28,7 +28,7 @@ from numbann.kernels.cpu.simd import BYTE, INDEX, WORD, Pointer, Value
 
 # A parcel is a row of 64-bit words: a kernel's address, its ticket and its unboxed job, each on
 # cache lines of their own.
-CODE, TICKET, JOB, PARCEL = 0, 8, 24, 128
+CODE, TICKET, JOB, PARCEL = 0, 8, 24, 160
 WORDS = PointerType(types.int64)
 ENTRY = ir.FunctionType(INDEX, [INDEX.as_pointer(), INDEX])
 FLUSH_SUBNORMALS = 0x8040  # of x86's MXCSR, for inputs and for results

@@ -55,12 +55,6 @@ def units(plan: Plan, block: Any, first: int) -> Matrix:
 
 
 @inner
-def head_of(plan: Plan, block: Any, rows: int) -> Head:
-    z, y, weight = block + plan.z, block + plan.y, block + plan.weight
-    return Head(plan.head, z, y, weight, plan.head_step, plan.layers[-1].fan_out, rows)
-
-
-@inner
 def add_scaled(to: Any, source: Any, factor: Any, count: int) -> None:
     for k in range(count):
         to[k] += factor * source[k]
@@ -144,9 +138,10 @@ def affine(plan: Plan, block: Any, index: int, w: Any, X: Features, rows: Rows, 
 
 
 @inner
-def fill_head(plan: Plan, block: Any, rows: int) -> Any:
+def fill_head(plan: Plan, block: Any, rows: int, weighted: bool) -> Any:
     """The head, with the last layer's values in it."""
-    head = head_of(plan, block, rows)
+    z, y, weight = block + plan.z, block + plan.y, block + plan.weight
+    head = Head(plan.head, z, y, weight, weighted, plan.head_step, plan.layers[-1].fan_out, rows)
     if plan.row_step != 1:
         last = units(plan, block, plan.layers[-1].target)
         copy_exactly(Matrix(head.z, head.step, 1), last, head.outputs, rows)
@@ -154,32 +149,24 @@ def fill_head(plan: Plan, block: Any, rows: int) -> Any:
 
 
 @inner
-def forward(plan: Plan, block: Any, params: Any, folded: Any, X: Features, rows: Rows) -> Any:
+def forward(
+    plan: Plan, block: Any, params: Any, folded: Any, X: Features, rows: Rows, mask: Dropout | None
+) -> None:
+    """A `mask` of None compiles the pass without what only training needs."""
     for index in range(len(plan.layers)):
         layer = plan.layers[index]
-        w = locate(plan, params, folded, layer.offset)
-        applied = affine(plan, block, index, w, X, rows, layer.activation == RELU)
-        if not applied and layer.activation != IDENTITY:
-            activate(layer.activation, units(plan, block, layer.target), layer.fan_out, rows.count)
-    return fill_head(plan, block, rows.count)
-
-
-@inner
-def forward_with_slopes(
-    plan: Plan, block: Any, params: Any, X: Features, rows: Rows, dropout: Dropout
-) -> Any:
-    for index in range(len(plan.layers)):
-        layer = plan.layers[index]
-        h, relu = units(plan, block, layer.target), layer.activation == RELU and layer.slopes < 0
-        applied = affine(plan, block, index, params + layer.offset, X, rows, relu)
-        if layer.slopes >= 0:
+        w, h = locate(plan, params, folded, layer.offset), units(plan, block, layer.target)
+        applied = affine(
+            plan, block, index, w, X, rows, layer.activation == RELU and layer.slopes < 0
+        )
+        if layer.slopes < 0:
+            if not applied and layer.activation != IDENTITY:
+                activate(layer.activation, h, layer.fan_out, rows.count)
+        elif mask is not None:
             slopes = units(plan, block, layer.slopes).at
             activate_with_slopes(layer.activation, h, slopes, layer.fan_out, rows.count)
-            if dropout.threshold:
-                drop(dropout, layer.unit, h, slopes, layer.fan_out, rows.count)
-        elif relu and not applied:
-            activate(RELU, h, layer.fan_out, rows.count)
-    return fill_head(plan, block, rows.count)
+            if mask.threshold:
+                drop(mask, layer.unit, h, slopes, layer.fan_out, rows.count)
 
 
 @inner

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from numbann.kernels.cpu import target
-from numbann.kernels.cpu.activations import PASS_REGISTERS
+from numbann.kernels.cpu.heads import MOST_REGISTERS
 from numbann.kernels.cpu.pointers import array_of
 from numbann.kernels.folding import Folding
 from numbann.kernels.formulas import ACTIVATION_CODES, HEAD_CODES
@@ -45,7 +45,6 @@ class Plan(NamedTuple):
     z: int
     y: int
     weight: int
-    picks: int
     spare: int  # for a transposed copy of a layer
     spare_step: int
     size: int
@@ -62,9 +61,7 @@ def lanes(dtype: np.dtype[Any]) -> int:
 def line_step(count: int, dtype: np.dtype[Any]) -> int:
     """A padded length of an odd number of cache lines, so that lines use every cache set."""
     per_line = target.CACHE_LINE // dtype.itemsize
-    return (
-        round_up(count, max(per_line, PASS_REGISTERS * lanes(dtype))) // per_line | 1
-    ) * per_line
+    return (round_up(count, per_line) // per_line | 1) * per_line
 
 
 def block_rows(model: Model, layers: Sequence[Layer], rows: int, training: bool) -> int:
@@ -73,10 +70,12 @@ def block_rows(model: Model, layers: Sequence[Layer], rows: int, training: bool)
     live = sum(widths) if training else max(widths)
     tile = 4 * lanes(model.dtype)
     fitting = FAST_CACHE // (live * model.dtype.itemsize) // tile * tile
-    most = min(256, max(fitting, round_up(128 if training else 64, tile)))
+    most = min(
+        MOST_REGISTERS * lanes(model.dtype), max(fitting, round_up(128 if training else 64, tile))
+    )
     if max(widths) * most > 2**24:
         most = tile
-    return round_up(-(-rows // -(-rows // most)), PASS_REGISTERS * lanes(model.dtype))
+    return round_up(-(-rows // -(-rows // most)), tile if rows > most else 2 * lanes(model.dtype))
 
 
 def make_plan(
@@ -89,7 +88,7 @@ def make_plan(
 ) -> Plan:
     """The plan for stretches of this many rows. Training keeps every layer's values."""
     dtype, layers = model.dtype, folding.layers
-    vector = PASS_REGISTERS * lanes(dtype)
+    vector = lanes(dtype)
     units_in_lanes = sparse or (rows <= lanes(dtype) // 2)
     capacity = min(rows, 32) if units_in_lanes else block_rows(model, layers, rows, training)
 
@@ -123,8 +122,7 @@ def make_plan(
     else:
         unit_step, row_step, z, y = head_step, 1, targets[-1] * head_step, end * head_step
     weight = y + model.target_columns * head_step
-    picks = weight + head_step
-    spare, spare_step = picks + 2 * head_step + 2 * vector, line_step(max(model.sizes[1:]), dtype)
+    spare, spare_step = weight + head_step, line_step(max(model.sizes[1:]), dtype)
     size = spare + (capacity * spare_step if training and not units_in_lanes else 0)
     return Plan(
         table,
@@ -141,7 +139,6 @@ def make_plan(
         z,
         y,
         weight,
-        picks,
         spare,
         spare_step,
         size,

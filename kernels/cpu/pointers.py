@@ -87,16 +87,9 @@ def _null_like(_: Any, at: Any) -> Any:
     return at(at), lambda context, *_: context.get_constant_null(at)
 
 
-def _as_indices(_: Any, at: Any) -> Any:
-    result = PointerType(types.int32)
-    return result(at), lambda context, code, _, arguments: code.bitcast(
-        arguments[0], context.get_value_type(result)
-    )
-
-
 unbox(PointerType)(_unbox)
 type_callable(operator.add)(_type_add)
 lower_builtin(operator.add, PointerType, types.Integer)(_add)
 type_callable(bool)(_type_bool)
 lower_builtin(bool, PointerType)(_bool)
-null_like, as_indices = intrinsic(_null_like), intrinsic(_as_indices)
+null_like = intrinsic(_null_like)

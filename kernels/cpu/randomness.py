@@ -80,10 +80,10 @@ def permuted(order: Order, position: Value) -> Any:
 
 
 @routine
-def permute_lanes(out: Pointer, order: Order, first: Value, count: Value) -> None:
-    lanes = 2 * out.lanes
-    for k in loop(0, count, lanes):
-        (out + k).store(permuted(order, (first + k).to(WORD) + constant(range(lanes), WORD)))
+def permute_lanes(out: Pointer, order: Order, first: Value, stop: Value) -> None:
+    for offset, lanes, mask in simd.vectors(stop - first, out.lanes, 4):
+        positions = (first + offset).to(WORD) + constant(range(lanes), WORD)
+        (out + first + offset).store(permuted(order, positions), mask)
 
 
 @returning(types.int32)
@@ -92,10 +92,10 @@ def permute_one(order: Order, position: Value) -> Any:
 
 
 @inner
-def permute(out: Any, order: Order, first: int, count: int) -> None:
-    """The rows at `count` positions of the epoch. Writes whole vectors."""
-    permute_lanes(out, order, first, count)
-    for k in range(count):
+def permute(out: Any, order: Order, first: int, stop: int) -> None:
+    """Write the rows at a range of the epoch's positions."""
+    permute_lanes(out, order, first, stop)
+    for k in range(first, stop):
         while np.uint32(out[k]) >= order.rows:
             out[k] = permute_one(order, out[k])
 

@@ -18,10 +18,10 @@ class Scratch(NamedTuple):
     step: int  # bytes
 
 
-def make_scratch(size: int, threads: int) -> Scratch:
-    """`size` bytes for each thread."""
+def make_scratch(size: int, threads: int) -> tuple[Any, int]:
+    """The fields of a `Scratch` with `size` bytes for each thread."""
     step = size + THREAD_GAP
-    return Scratch(np.empty(threads * step - THREAD_GAP + CACHE_LINE, np.uint8), step)
+    return np.empty(threads * step - THREAD_GAP + CACHE_LINE, np.uint8), step
 
 
 def _next_line(_: Any, at: Any, skip: Any) -> Any:

@@ -157,12 +157,15 @@ class Value:
         """The same bits as another type of the same size."""
         return Value(builder().bitcast(self.raw, vector_of(kind, self.lanes)))
 
-    def sum(self) -> "Value":
-        """The sum of the lanes, in a fixed order."""
-        if self.lanes == 1:
-            return Value(builder().extract_element(self.raw, WORD(0)))
+    def narrowed(self, lanes: int) -> "Value":
+        """Add the halves, and the halves of that, down to this many lanes."""
+        if self.lanes <= lanes:
+            return self
         half = self.lanes // 2
-        return (self.shuffle(range(half)) + self.shuffle(range(half, 2 * half))).sum()
+        return (self.shuffle(range(half)) + self.shuffle(range(half, 2 * half))).narrowed(lanes)
+
+    def sum(self) -> "Value":
+        return Value(builder().extract_element(self.narrowed(1).raw, WORD(0)))
 
 
 def index(number: Value | int) -> Value:
@@ -311,10 +314,22 @@ def cases(code: Value, options: Iterable[Any]) -> Iterator[Any]:
     return (options[k] for k in branches(*(code == k for k in range(len(options) - 1))))
 
 
-def vectors(count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
-    """Offsets and masks that cover exactly `count` elements: a loop, and then a masked tail."""
-    whole = count & -lanes
-    for offset in loop(0, whole, lanes):
-        yield offset, None
-    with when(whole < count):
-        yield whole, first_lanes(count - whole, lanes)
+def vectors(count: Value, lanes: int, wide: int = 1) -> Iterator[tuple[Value, int, Value | None]]:
+    """Offsets, lanes and masks that cover exactly `count` elements, the last vector masked.
+
+    As far as possible they are `wide` times as long, so that chains of slow operations overlap.
+    """
+    start: Any = 0
+    for size in sorted({wide * lanes, lanes}, reverse=True):
+        for offset in loop(start, count & -size, size):
+            yield offset, size, None
+        start = count & -size
+    with when(start < count):
+        yield start, lanes, first_lanes(count - start, lanes)
+
+
+def padded_vectors(count: Value, lanes: int, wide: int = 2) -> Iterator[tuple[Value, int]]:
+    """As `vectors`, for memory that is padded to whole vectors."""
+    whole = (count + (lanes - 1)) & -(wide * lanes)
+    yield from ((offset, wide * lanes) for offset in loop(0, whole, wide * lanes))
+    yield from ((offset, lanes) for offset in loop(whole, count, lanes))

@@ -125,18 +125,14 @@ def lane_sums(values: list[Value]) -> Value:
     while len(values) > 1:
         pairs = zip(values[::2], values[1::2], strict=True)
         values = [a.shuffle(evens, b) + a.shuffle([k + 1 for k in evens], b) for a, b in pairs]
-    total = values[0]
-    while total.lanes > group:
-        half = total.lanes // 2
-        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
-    return total
+    return values[0].narrowed(group)
 
 
 def dot_tile(p: Product, i: Value, j: Value, lines: int, columns: int) -> None:
     """The summed axis lies in the lanes, so a narrow c wastes none."""
     lanes, kind = p.c.at.lanes, p.c.at.kind
     sums = [[Variable(constant(0, kind, lanes)) for _ in range(columns)] for _ in range(lines)]
-    for step, mask in simd.vectors(p.k, lanes):
+    for step, _, mask in simd.vectors(p.k, lanes):
         left = [(address(p.a, i + line, 0) + step).load(lanes, mask) for line in range(lines)]
         for column in range(columns):
             right = (address(p.b, 0, j + column) + step).load(lanes, mask)

@@ -12,17 +12,17 @@ import numpy as np
 
 from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.cpu import tables
+from numbann.kernels.cpu.board import BOARD, MOST_TASKS
 from numbann.kernels.cpu.launcher import launch, thread_count
-from numbann.kernels.cpu.plans import Plan, make_plan, round_up
+from numbann.kernels.cpu.plans import make_plan, round_up
 from numbann.kernels.cpu.randomness import TWISTER_WORDS
-from numbann.kernels.cpu.scratch import Scratch, make_scratch
-from numbann.kernels.cpu.train import BOARD, MOST_TASKS, TrainJob, train
-from numbann.kernels.cpu.update import Parameters
+from numbann.kernels.cpu.scratch import make_scratch
+from numbann.kernels.cpu.train import Course, Cuts, train
 from numbann.kernels.folding import Folding
 from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array, Model, aligned_empty
-from numbann.kernels.operands import Sparse
-from numbann.kernels.run import Run
+from numbann.kernels.operands import Data
+from numbann.kernels.run import HISTORY, NO_UPDATE, Run, new_record
 
 SHARD_WORK = 30_000  # the fewest multiply-adds of a forward pass that are worth a task
 SHARD_ROWS = 128  # beyond two shards, the fewest rows that repay another copy of the gradient
@@ -30,83 +30,82 @@ MOST_SHARDS = 8
 PART_PARAMS = 1024  # the fewest that are worth a task
 STRETCH_WORK = 5e8
 
+GRADIENT_ONLY = new_record({"rule": NO_UPDATE})
+NO_HISTORY = np.empty((0, len(HISTORY)))
 
-class Cuts(NamedTuple):
-    plan: Plan
-    is_weight: Array
-    shards: int
-    stretch: int
-    parts: int
+
+class Sizing(NamedTuple):
+    cuts: Cuts
+    row_cost: int  # of training, with a share of the update
+    scratch: int  # bytes
+    tasks: int  # the most that a phase has
 
 
 def power_of_two_up_to(limit: float) -> int:
     return 1 << max(0, int(limit).bit_length() - 1)
 
 
+def shape_of(data: Data | None, rows: int | None = None) -> tuple[int, int | None]:
+    return (0, None) if data is None else (rows or data.size, nonzeros_per_row(data.X))
+
+
 @lru_cache(maxsize=64)
-def cut_up(model: Model, batch: int, row_cost: int, sparse: bool, dropout: bool) -> Cuts:
-    count = model.n_params
-    by_rows = max(min(2, batch // 16), batch // SHARD_ROWS)
-    by_size = batch * row_cost // (4 * count)  # below the others only for sparse rows
-    shards = power_of_two_up_to(min(MOST_SHARDS, by_rows, by_size, batch * row_cost // SHARD_WORK))
+def cut_up(
+    model: Model, batch: tuple[int, int | None], validation: tuple[int, int | None], dropout: bool
+) -> Sizing:
+    """`batch` and `validation` are what `shape_of` gives."""
+    (rows, nonzeros), count = batch, model.n_params
+    cost, unfolded = row_cost(model.layers, nonzeros), Folding((), model.layers, 0)
+    by_rows = max(min(2, rows // 16), rows // SHARD_ROWS)
+    by_size = rows * cost // (4 * count)  # below the others only for sparse rows
+    shards = power_of_two_up_to(min(MOST_SHARDS, by_rows, by_size, rows * cost // SHARD_WORK))
     parts = power_of_two_up_to(min(count // PART_PARAMS, MOST_TASKS, max(shards, count // 2**16)))
-    unfolded = Folding((), model.layers, 0)
-    plan = make_plan(model, unfolded, -(-batch // shards), sparse, True, dropout)
-    stretch = round_up(int(STRETCH_WORK / row_cost) + 1, shards * round_up(plan.capacity, 16))
-    return Cuts(plan, np.append(model.is_weight, np.zeros(16, bool)), shards, stretch, parts)
+    plan = make_plan(model, unfolded, -(-rows // shards), nonzeros is not None, True, dropout)
+    stretch = round_up(int(STRETCH_WORK / cost) + 1, shards * round_up(plan.capacity, 16))
+    checking, checks = plan, 0
+    if validation[0]:
+        checks = power_of_two_up_to(min(MOST_TASKS, validation[0] * cost // (4 * SHARD_WORK)))
+        checking = make_plan(
+            model, unfolded, -(-validation[0] // checks), validation[1] is not None
+        )
+    is_weight, step = np.append(model.is_weight, np.zeros(16, bool)), round_up(count, 1024) + 16
+    cuts = Cuts(Course(plan, shards), Course(checking, checks), stretch, parts, is_weight, step)
+    scratch = max(plan.size, checking.size) * model.dtype.itemsize
+    return Sizing(cuts, 3 * cost + 32 * count // rows, scratch, max(shards, parts))
+
+
+def workspace(model: Model, cuts: Cuts) -> tuple[Array, Array]:
+    """The shards' gradients and the board, which last from one call of the kernel to the next."""
+    gradients = aligned_empty(cuts.training.shards * cuts.shard_step, model.dtype)
+    return gradients, np.zeros(BOARD, np.int64)
 
 
 class Member:
-    """A run, with the memory that lasts from one call of the kernel to the next."""
-
     def __init__(self, run: Run) -> None:
-        model, state, X = run.model, run.state, run.data.X
-        self.run, self.row_cost = run, row_cost(model.layers, nonzeros_per_row(X))
-        sparse, dropout = type(X) is Sparse, bool(state["drop_threshold"])
-        self.cuts = cut_up(model, int(state["batch_size"]), self.row_cost, sparse, dropout)
-        step = round_up(model.n_params, 1024) + 16
-        self.gradients = aligned_empty(self.cuts.shards * step, model.dtype).reshape(-1, step)
-        self.board = aligned_empty(BOARD, np.dtype(np.int64))
-        self.board[:] = 0
-        self.table, self.validation = tables.table(run.data), tables.NO_TABLE
-        if run.validation is not None:
-            self.validation = tables.table(run.validation)
-        work = self.validation.size * self.row_cost
-        self.validation_shards = power_of_two_up_to(min(MOST_TASKS, work // (4 * SHARD_WORK)))
+        state, data = run.state, run.data
+        batch, dropout = shape_of(data, int(state["batch_size"])), bool(state["drop_threshold"])
+        self.run, self.sizing = run, cut_up(run.model, batch, shape_of(run.validation), dropout)
+        self.gradients, self.board = workspace(run.model, self.sizing.cuts)
         self.twister = None
         if run.shuffler is not None and state["shuffle"]:
             self.shuffler_state: Any = run.shuffler.get_state(legacy=False)
             self.twister = np.empty(TWISTER_WORDS + 1, np.int64)
             self.twister[:-1] = self.shuffler_state["state"]["key"]
             self.twister[-1] = self.shuffler_state["state"]["pos"]
+        elif state["shuffle"]:
+            data = data._replace(rows=np.empty(data.size, np.int32))
+        self.tables = tables.table(data), tables.table(run.validation)
 
-    def job(self, scratch: Scratch, team: int, budget: int) -> tuple[Any, TrainJob]:
-        run, cuts, gradients = self.run, self.cuts, self.gradients
-        mean, square = run.moments[0], run.moments[1]
-        parameters = Parameters(
-            run.params, mean, square, gradients, cuts.is_weight, len(run.params), gradients.shape[1]
-        )
-        return train[run.model.dtype], TrainJob(
-            cuts.plan,
-            scratch,
-            parameters,
-            self.table,
-            self.validation,
-            run.error_weights,
-            run.best,
+    def job(self, scratch: Any, team: int, budget: int) -> tuple[Any, Any]:
+        """The kernel, and the fields of its `TrainJob`."""
+        run = self.run
+        return train[run.model.dtype], (
+            (self.sizing.cuts, scratch, self.board, self.board, team, budget),
+            (run.params, run.moments, self.gradients, run.best),
+            *self.tables,
+            (self.twister, run.data.rows, run.rates, len(run.rates) - 1, run.error_weights),
             run.record,
             run.history,
-            run.rates,
-            len(run.rates) - 1,
-            self.twister,
-            self.board,
-            self.board,
-            cuts.shards,
-            cuts.stretch,
-            cuts.parts,
-            self.validation_shards,
-            team,
-            budget,
         )
 
     def close(self) -> None:
@@ -120,19 +119,43 @@ class CpuTrainer(Trainer):
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
         # The costliest go first, so that the cheap ones fill the threads' last gaps.
-        self.members = sorted(map(Member, runs), key=lambda member: -member.row_cost)
+        self.members = sorted(map(Member, runs), key=lambda member: -member.sizing.row_cost)
 
     def advance(self, rows: int) -> None:
         members = [member for member in self.members if member.run.running]
-        work = sum(
-            3 * max(m.row_cost, len(m.run.params) // 8) * min(rows, m.run.rows_left)
-            for m in members
-        )
-        threads = thread_count(work, sum(max(m.cuts.shards, m.cuts.parts) for m in members))
-        size = max(m.cuts.plan.size * m.run.params.itemsize for m in members)
+        work = tasks = size = 0
+        for member in members:
+            work += member.sizing.row_cost * min(rows, member.run.rows_left)
+            tasks, size = tasks + member.sizing.tasks, max(size, member.sizing.scratch)
+        threads = thread_count(work, tasks)
         scratch, team = make_scratch(size, threads), -(-threads // len(members))
         launch([member.job(scratch, team, rows) for member in members], threads)
 
     def close(self) -> None:
         for member in self.members:
             member.close()
+
+
+def mean_gradient(model: Model, params: Array, data: Data) -> tuple[float, Array, int]:
+    """One full batch without its update: the loss, the gradient and the blocks of X not finite."""
+    rows, total, record = data.size, data.total_weight, GRADIENT_ONLY.copy()
+    state, gradient = record[0], np.empty_like(params)
+    state["rows"] = state["batch_size"] = rows
+    state["mean_weight"] = total / rows
+    cuts, cost, size, _ = cut_up(model, shape_of(data), shape_of(None), False)
+    (gradients, board), threads = (
+        workspace(model, cuts),
+        thread_count(rows * cost, cuts.training.shards),
+    )
+    job = (
+        (cuts, make_scratch(size, threads), board, board, threads, 1),
+        (params, gradient, gradients, None),
+        tables.table(data),
+        tables.table(None),
+        (None, None, None, 0, None),
+        record,
+        NO_HISTORY,
+    )
+    for _ in range(0, rows, cuts.stretch):  # between stretches, Python sees Ctrl-C
+        faults = train.run(model.dtype, job, threads)
+    return float(state["loss_sum"]) / total, gradient, faults

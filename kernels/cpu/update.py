@@ -8,21 +8,19 @@ from numbann.kernels import formulas
 from numbann.kernels.cpu import simd
 from numbann.kernels.cpu.compiler import returning
 from numbann.kernels.cpu.elementary import over
-from numbann.kernels.cpu.pointers import Bytes, Reals
-from numbann.kernels.cpu.simd import DOUBLE, Value, Variable, constant, loop, select
+from numbann.kernels.cpu.simd import DOUBLE, Pointer, Value, Variable, constant, loop, select
 from numbann.kernels.run import ADAM
 
 
 class Parameters(NamedTuple):
-    """What a step reads and writes, each `size` long."""
+    """What a step reads and writes."""
 
-    values: Reals
-    mean: Reals  # or the velocity
-    square: Reals
-    gradients: Reals  # one for each shard, padded to `shard_step`
-    is_weight: Bytes  # padded too
-    size: int
-    shard_step: int
+    values: Pointer
+    mean: Pointer  # or the velocity
+    square: Pointer
+    gradients: Pointer  # one for each shard, padded to `shard_step`
+    is_weight: Pointer  # padded too
+    shard_step: Value
 
 
 class Step(NamedTuple):
@@ -51,7 +49,7 @@ def update(p: Parameters, step: Step, first: Value, stop: Value) -> Value:
     rules, s = over(kind, formulas), Step(*(v.to(kind) if v.is_real else v for v in step))
     squares, poison = (Variable(constant(0, kind, lanes)) for _ in range(2))
     for adam in simd.either(s.rule == ADAM):
-        for offset, mask in simd.vectors(stop - first, lanes):
+        for offset, _, mask in simd.vectors(stop - first, lanes):
             at = first + offset
             value, mean = (p.values + at).load(lanes, mask), (p.mean + at).load(lanes, mask)
             total = Variable((p.gradients + at).load(lanes, mask))

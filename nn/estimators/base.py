@@ -1,5 +1,6 @@
 """What the two estimators share: their parameters, their weights and their way into `fitting`."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from operator import is_
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from numbann import arguments
 from numbann.estimators.fitting import Examples, Extras, Fitting
+from numbann.inputs import extremes
 from numbann.kernels.model import Array, Model
 from numbann.network import Network
 from numbann.views import Views
@@ -173,21 +175,26 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             return X
         return validate_data(self, X, accept_sparse="csr", reset=False, ensure_all_finite=False)
 
+    @staticmethod
+    def _are_plain(X: Any, y: Any, dtypes: tuple[Any, ...]) -> bool:
+        """Whether validation would leave X and y as they are."""
+        if type(X) is not np.ndarray or type(y) is not np.ndarray or y.dtype.kind not in "biufU":
+            return False
+        if X.ndim != 2 or X.dtype not in dtypes or y.shape != X.shape[:1] or not X.size:
+            return False
+        ends = (end for each in (X, y) if each.dtype.kind == "f" for end in extremes(each))
+        return X.flags.c_contiguous and all(map(math.isfinite, ends))
+
     def _read(self, X: Any, y: Any, reset: bool, learn: bool) -> Examples:
         """Validate and encode. With `reset`, X defines the features; for `learn` see `_encode`."""
         dtype: Any = FLOATS if self.dtype is None else np.dtype(self.dtype)
         if not reset and self.dtype is None and "coefs_" in vars(self):
             dtype = self.network_.dtype
-        plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biufU"
-        if (
-            not reset
-            and plain_y
-            and self._fits_as_it_is(X)
-            and (len(y), X.dtype) == (len(X), dtype)
-            and np.isfinite(X).all()
-            and (y.dtype.kind != "f" or np.isfinite(y).all())
-        ):
-            return Examples(X, self._encode(y, learn))
+        if self._are_plain(X, y, dtype if isinstance(dtype, tuple) else (dtype,)):
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if self._fits_as_it_is(X):
+                return Examples(X, self._encode(y, learn))
         X, y = validate_data(
             self, X, y, accept_sparse="csr", dtype=dtype, order="C", multi_output=True, reset=reset
         )

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from numbann import inputs
 from numbann.estimators.base import PARAMETERS, BaseMLP
-from numbann.estimators.fitting import Extras, Fitting, unchanged_on_error
+from numbann.estimators.fitting import Extras, Fitting, UnchangedOnError
 from numbann.kernels.model import Array
 
 
@@ -116,7 +116,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             raise ValueError(
                 "partial_fit sees too few rows for class_weight='balanced': give a dict"
             )
-        with unchanged_on_error(self):
+        with UnchangedOnError(self):
             if "classes_" not in vars(self):
                 if classes is None:
                     raise ValueError("classes must be passed on the first call to partial_fit")

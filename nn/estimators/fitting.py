@@ -1,8 +1,6 @@
 """One call of `fit` or `partial_fit`, in steps that `fit_many` can interleave with other fits'."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,14 +39,18 @@ class Extras(NamedTuple):
     sample_weight_val: Any = None
 
 
-@contextmanager
-def unchanged_on_error(estimator: Any) -> Iterator[None]:
-    before = dict(vars(estimator))
-    try:
-        yield
-    except BaseException:
-        estimator.__dict__ = before
-        raise
+class UnchangedOnError:
+    """A context that puts the estimator's attributes back if it fails."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator, self.before = estimator, vars(estimator).copy()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:
+            self.estimator.__dict__ = self.before
 
 
 def generator_for(estimator: Any) -> np.random.RandomState:
@@ -89,7 +91,7 @@ class Fitting:
         generator: np.random.RandomState | None = None,
     ) -> None:
         self.estimator, self.incremental = estimator, incremental
-        with unchanged_on_error(estimator):
+        with UnchangedOnError(estimator):
             check_parameters(estimator)
             self.fresh = "coefs_" not in vars(estimator) or not (
                 incremental or estimator.warm_start
@@ -200,7 +202,7 @@ class Fitting:
         estimator, model = self.estimator, self.problem.backend.model
         self.solver.record()
         params = self._rescaled(model, self.problem.params, to_user=True)
-        if self.fresh or estimator.network_._model is not model:
+        if self.fresh or estimator._network._model is not model:
             estimator._adopt(Network._of(model, params, estimator.backend))
         else:
             estimator._network.params[:] = params

@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing, check_random_state, indexable
 
 from numbann.arguments import worker_count
 from numbann.estimators.base import BaseMLP
-from numbann.estimators.fitting import Extras, Fitting, unchanged_on_error
+from numbann.estimators.fitting import Extras, Fitting, UnchangedOnError
 from numbann.estimators.stochastic import Stochastic
 from numbann.training import train
 
@@ -69,7 +69,7 @@ def fit_here(tasks: Sequence[Task], strict: bool) -> list[Exception | None]:
     """Each task's error, if any. With `strict`, bad input raises before any estimator changes."""
     with ExitStack() as stack:
         for task in tasks:
-            stack.enter_context(unchanged_on_error(task.estimator))
+            stack.enter_context(UnchangedOnError(task.estimator))
         outcomes: list[Any] = list(prepare(tasks, strict))
     solve_together([each for each in outcomes if isinstance(each, Fitting)])
     for number, outcome in enumerate(outcomes):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import is_
 from typing import Any
 
 from numbann.arguments import MAX_WIDTH, choice, flag, float_type, integer, number, positive
@@ -68,14 +69,14 @@ CHECKS: dict[str, Check] = {
 
 def check_parameters(estimator: Any) -> None:
     """Check each parameter that is not the very object that passed last time."""
-    given, passed = vars(estimator), vars(estimator).get("_passed", {})
-    changed = [
-        name for name in CHECKS if name in given and given[name] is not passed.get(name, CHECKS)
-    ]
-    for name in changed:
+    given = [*map(vars(estimator).get, CHECKS)]
+    passed = vars(estimator).get("_passed") or [CHECKS] * len(CHECKS)
+    if all(map(is_, given, passed)):
+        return
+    for (name, check), value, before in zip(CHECKS.items(), given, passed, strict=True):
         try:
-            CHECKS[name](given[name], name)
+            if value is not before and name in vars(estimator):
+                check(value, name)
         except (TypeError, ValueError) as error:
             raise ParameterError(f"{type(estimator).__name__}: {error}") from None
-    if changed:
-        estimator._passed = passed | {name: given[name] for name in changed}
+    estimator._passed = given

@@ -65,7 +65,7 @@ def rule_settings(estimator: Any) -> dict[str, Any]:
     return {
         "rule": engine.SGD,
         "momentum": estimator.momentum,
-        "nesterov": estimator.nesterovs_momentum,
+        "nesterov": bool(estimator.nesterovs_momentum),
         "adaptive": estimator.learning_rate == "adaptive",
         "power": estimator.power_t if estimator.learning_rate == "invscaling" else 0.0,
         "first_rate": estimator.learning_rate_init,
@@ -134,12 +134,14 @@ class Stochastic:
     def _order(self, data: Data, settings: dict[str, Any]) -> Data:
         """Take no draws that scikit-learn would not, unless the result must differ anyway."""
         estimator, generator = self.estimator, self.problem.generator
-        keyed = estimator.backend == "cuda" or not str(generator).endswith("(MT19937)")
+        keyed = estimator.backend == "cuda" or not (self.incremental or "MT19937" in str(generator))
         if keyed or estimator.dropout:
             settings["key"] = int(generator.randint(2**63, dtype=np.int64))
         if estimator.shuffle and self.incremental:  # quicker than handing the state to the engine
-            return data._replace(rows=generator.permutation(data.size).astype(np.int32))
-        settings["shuffle"] = estimator.shuffle
+            rows = np.arange(data.size)
+            generator.shuffle(rows)
+            return Data(data.X, data.y, data.weight, rows.astype(np.int32))
+        settings["shuffle"] = bool(estimator.shuffle)
         if estimator.shuffle and not keyed:
             settings["shuffler"] = generator
         return data

@@ -1,0 +1,101 @@
+"""The teaching experiments, beside the loops that they are usually written as."""
+
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+from benchmarks.cases import titanic_case
+from benchmarks.peers import BACKENDS, ways
+from numbann import SGD, Network
+from numbann.data import load_blobs, load_street_lights
+
+
+def search_by_rows(case):
+    X, y = case.data
+    net, rng, best = case.network(), np.random.default_rng(0), (np.inf, None)
+    bound, layers = net._model.initial_scale(), list(zip(net.weights, net.biases, strict=True))
+    for _ in range(case.members):
+        net.params[:], loss = rng.uniform(-bound, bound), 0.0
+        for row, label in zip(X, y, strict=True):
+            for w, b in layers:
+                row = row @ w + b
+            terms = np.exp(row)
+            loss -= np.log(terms[label] / terms.sum())
+        if loss / len(X) < best[0]:
+            best = loss / len(X), net.params.copy()
+    return best
+
+
+@pytest.mark.parametrize("library", [*BACKENDS, "Python loop"])
+@pytest.mark.parametrize("hidden", [(), (100,), (100, 100)], ids=str)
+def test_titanic_search(race, hidden, library):
+    case = titanic_case("search", hidden, activation="identity", members=1000)
+    found = ways(library, case) if library in BACKENDS else [partial(search_by_rows, case)]
+    race(case, library, found, partial(case.check, expected=None), folds=case.folds)
+
+
+def logistic_neuron(library):
+    (X, y), start = load_blobs(), np.array([0.5, 0.25, 0.75])
+    if library == "JAX":
+        jax = pytest.importorskip("jax")
+        jax.config.update("jax_enable_x64", True)
+
+        def loss(p):
+            z = X @ p[:2] + p[2]
+            return (jax.nn.softplus(z) - y * z).mean()
+
+        run = jax.jit(
+            partial(jax.lax.fori_loop, 0, 10_000, lambda _, p: p - 0.2 * jax.grad(loss)(p))
+        )
+        return lambda: run(start).block_until_ready()
+
+    def fit():
+        net = Network([2, 1], output="sigmoid", dtype="float64", backend=BACKENDS[library])
+        net.params = start
+        net.fit(X, y, optimizer=SGD(0.2), epochs=10_000, batch_size=None, shuffle=False)
+        return net.params
+
+    return fit
+
+
+@pytest.mark.parametrize("library", [*BACKENDS, "JAX"])
+def test_logistic_neuron(race, library):
+    check = partial(np.testing.assert_allclose, logistic_neuron("numbann")(), rtol=1e-9)
+    work = "logistic neuron, 200 rows, 10,000 full-batch steps, float64"
+    race(work, library, [logistic_neuron(library)], check)
+
+
+@cache
+def street_lights(library):
+    X, y = load_street_lights("xor")
+    start = 2 * np.random.RandomState(1).random_sample(16) - 1
+
+    def loop():
+        w0, w1 = start[:12].reshape(3, 4).copy(), start[12:].copy()
+        for _ in range(60):
+            for row, target in zip(X, y, strict=True):
+                hidden = np.maximum(row @ w0, 0)
+                delta = hidden @ w1 - target
+                w0 -= 0.2 * np.outer(row, delta * w1 * (hidden > 0))
+                w1 -= 0.2 * delta * hidden
+        return np.append(w0, w1)
+
+    def fit():
+        net = Network([3, 4, 1], "relu", "identity", None, False, "float64", BACKENDS[library])
+        net.params = start
+        net.fit(X, y, optimizer=SGD(0.2), epochs=60, batch_size=1, shuffle=False)
+        return net.params
+
+    return fit if library in BACKENDS else loop
+
+
+@pytest.mark.parametrize("library", [*BACKENDS, "Python loop"])
+def test_street_lights(race, library):
+    check = partial(np.testing.assert_allclose, street_lights("numbann")(), rtol=1e-9)
+    race(
+        "street lights 3-4-1, 240 steps of one row, float64",
+        library,
+        [street_lights(library)],
+        check,
+    )

@@ -1,0 +1,49 @@
+"""The vector functions against NumPy's in a wider type, over the whole range."""
+
+import numpy as np
+import pytest
+from numba import from_dtype, njit, types
+
+from numbann.kernels.cpu import elementary, simd
+from numbann.kernels.cpu.compiler import routine
+from numbann.kernels.cpu.pointers import PointerType
+
+NAMES = ["exp", "expm1", "log", "log1p", "tanh"]
+MOST_ULPS = 4
+
+
+@routine
+def apply(code, values, count):
+    for name in simd.cases(code, NAMES):
+        for offset, lanes, mask in simd.vectors(count, values.lanes):
+            at = values + offset
+            at.store(getattr(elementary, name)(at.load(lanes, mask)), mask)
+
+
+@pytest.fixture(scope="module", params=["float32", "float64"])
+def compiled(request):
+    dtype = np.dtype(request.param)
+    kernel = njit(lambda code, values, count: apply(code, values, count))
+    return dtype, kernel.compile((types.int64, PointerType(from_dtype(dtype)), types.int64))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@np.errstate(all="ignore")
+def test_error(compiled, name):
+    (dtype, kernel), rng = compiled, np.random.default_rng(0)
+    info = np.finfo(dtype)
+    edge = 1.05 * np.log(info.max)
+    every_magnitude = rng.integers(256, size=200_000 * dtype.itemsize, dtype=np.uint8).view(dtype)
+    special = [0, 1, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
+    spread = [rng.uniform(-edge, edge, 200_000), rng.uniform(-2, 2, 200_000)]
+    x = np.concatenate([every_magnitude, special, *spread], dtype=dtype)
+    x = x[~((x < 0) | (x > 1))] if name == "log1p" else x
+
+    actual, exact = x.copy(), getattr(np, name)(x.astype(np.longdouble))
+    kernel(NAMES.index(name), actual, len(x))
+    rounded = exact.astype(dtype)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+    # Results at the very bottom of the range are flushed to 0.
+    allowed = np.maximum(MOST_ULPS * info.eps * np.abs(exact), 2 * info.tiny)
+    assert (np.abs(actual - exact) <= allowed)[finite].all()

@@ -1,0 +1,88 @@
+"""The ways of the CPU backend that small dense problems do not take."""
+
+import copy
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from numbann import SGD
+from numbann.kernels.cpu import trainer
+from tests.problems import DTYPES, assert_close, problem
+
+LAYOUTS = {
+    "fortran": np.asfortranarray,
+    "other dtype": lambda X: X.astype("float32" if X.dtype == "float64" else "float64"),
+    "both": lambda X: np.asfortranarray(X, "float32" if X.dtype == "float64" else "float64"),
+    "backwards": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_x_is_read_in_its_own_layout(dtype, layout):
+    for rows, columns in [(1, 1), (1, 9), (3, 17), (5, 1), (17, 3), (300, 33), (9000, 6)]:
+        net, _, X, y, _ = problem("cpu", [columns, 9, 3], rows, dtype=dtype)
+        X = X.astype("float32").astype(dtype)
+        given = LAYOUTS[layout](X)
+        np.testing.assert_array_equal(net.forward(given), net.forward(X))
+        assert net.score(given, y) == net.score(X, y)
+        np.testing.assert_array_equal(*(net.loss_and_gradient(each, y)[1] for each in (given, X)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_row_has_the_same_outputs_alone_and_among_others(dtype):
+    net, _, X, *_ = problem("cpu", [13, 37, 9, 3], 200, activation=["relu", "silu"], dtype=dtype)
+    np.testing.assert_array_equal([net.forward(row) for row in X], net.forward(X))
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("sizes", [[40, 3], [40, 17, 2], [7, 1, 33, 5]], ids=str)
+def test_sparse_rows(sizes, bias):
+    for rows, activation in [(1, "relu"), (70, "identity"), (300, "tanh"), (300, "relu")]:
+        net, reference, X, y, weight = problem(
+            "cpu", sizes, rows, rows, True, activation=activation, bias=bias, dtype="float64"
+        )
+        X *= X > 0.8
+        table = sparse.csr_array(X)
+        assert_close(net.forward(table), reference.forward(X), "float64")
+        assert_close(
+            net.score(table, y, weight).loss, reference.score(X, y, weight).loss, "float64"
+        )
+        assert_close(
+            net.loss_and_gradient(table, y)[1], reference.loss_and_gradient(X, y)[1], "float64"
+        )
+        settings = {"epochs": 2, "batch_size": 50, "dropout": 0.2, "random_state": 0}
+        for training, validation in [(table, X), (X, table)]:
+            history = net.fit(training, y, validation=(validation, y), **settings)
+            expected = reference.fit(X, y, validation=(X, y), **settings)
+            assert_close(history, expected, "float64")
+
+
+def test_shards_parts_and_stretches_of_a_large_batch(monkeypatch):
+    monkeypatch.setattr(trainer, "STRETCH_WORK", 1)
+    monkeypatch.setattr(trainer, "cut_up", trainer.cut_up.__wrapped__)
+    net, reference, X, y, weight = problem("cpu", [70, 130, 5], 9001, 0, True, dtype="float64")
+    assert_close(*(each.loss_and_gradient(X, y, weight)[1] for each in (net, reference)), "float64")
+
+    settings = {
+        "optimizer": SGD(0.1),
+        "epochs": 2,
+        "batch_size": 4400,
+        "dropout": 0.1,
+        "validation": (X, y),
+    }
+    sliced = copy.deepcopy(net)
+    assert_close(net.fit(X, y, **settings), reference.fit(X, y, **settings), "float64")
+    assert_close(net.params, reference.params, "float64")
+    monkeypatch.setattr("numbann.training.slice_sizes", lambda *_: iter(lambda: 1, None))
+    sliced.fit(X, y, **settings)
+    np.testing.assert_array_equal(sliced.params, net.params)
+
+
+@pytest.mark.parametrize("outputs", [2, 15, 16])
+def test_extreme_logits_on_many_rows(outputs):
+    net, reference, X, y, _ = problem("cpu", [1, outputs], 600, bias=False)
+    for params in (np.zeros(outputs), np.linspace(-1e38, 1e38, outputs)):
+        net.params = reference.params = params
+        assert_close(net.score(np.sign(X), y), reference.score(np.sign(X), y), "float32")
