@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-PAUSE = 0.3  # seconds for the last library's idle threads to stop spinning
-BUDGET = 0.7  # seconds of timing for each library
+PAUSE = 0.2  # seconds for the last library's idle threads to stop spinning
+BUDGET = 0.4  # seconds of timing for each library
 SHORTEST_ROUND = 0.002
 
 collect_ignore = ["gpu"]

@@ -15,6 +15,9 @@ from numbann.kernels.primitives import Flag, Real, Word, log, multiply_wide, rea
 GROUP = 16
 CANDIDATES, DROPOUT, ORDER = range(3)  # the last word of a counter keeps these streams apart
 SHUFFLE_ROUNDS = 3
+# Taylor's coefficients of sin(x) / x and of cos(x) in x**2, the highest first.
+SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
+COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1))
 
 Words = tuple[Word, Word, Word, Word]
 
@@ -44,10 +47,9 @@ def normal_pair(u: Real, v: Real) -> Real:
     """The Box-Muller transform. The angle's half is small enough for Taylor series."""
     half = real(math.pi) * (v - real(0.5))
     square = half * half
-    sine = cosine = real(1)
-    for n in range(20, 0, -2):
-        sine = real(1) - sine * square * (real(1) / real(n * (n + 1)))
-        cosine = real(1) - cosine * square * (real(1) / real(n * (n - 1)))
+    sine = cosine = real(0)
+    for k in range(len(SINE)):
+        sine, cosine = sine * square + real(SINE[k]), cosine * square + real(COSINE[k])
     sine = sine * half
     radius = sqrt(real(-2) * log(u))
     return radius * (cosine - sine) * (cosine + sine), radius * real(2) * sine * cosine

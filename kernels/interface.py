@@ -1,5 +1,6 @@
 """What a backend provides."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbann.kernels.model import Array, Model
-from numbann.kernels.operands import Data, Draws, Matrix, Scores
+from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse, extremes
 from numbann.kernels.run import Run
 
 
@@ -73,9 +74,14 @@ class Backend(ABC):
         """The data where the kernels read it, for a caller that will use it many times."""
         return data
 
-    @abstractmethod
+    def extremes(self, values: Array) -> tuple[float, float]:
+        """The lowest and the highest value of a host array. Not both are finite unless all are."""
+        return extremes(values)
+
     def all_finite(self, X: Matrix) -> bool:
         """Whether X is free of NaN and infinity."""
+        values = X.values if type(X) is Sparse else X
+        return not values.size or all(map(math.isfinite, self.extremes(values)))
 
     @abstractmethod
     def forward(self, params: Array, X: Matrix, out: Array) -> None:

@@ -83,3 +83,10 @@ class Scores(NamedTuple):
 def key_words(key: int) -> tuple[int, int]:
     """The low and the high half of a 64-bit key."""
     return key & 0xFFFFFFFF, key >> 32
+
+
+def extremes(array: Array) -> tuple[float, float]:
+    """The lowest and the highest value, both NaN if there is one."""
+    if array.size < 4096:  # these start sooner, but may copy the array
+        return float(array.item(array.argmin())), float(array.item(array.argmax()))
+    return float(array.min()), float(array.max())

@@ -124,16 +124,15 @@ class Run:
         self.schedule, self.shuffler, self.error_weights = schedule, shuffler, error_weights
         self.moments = np.zeros((2, len(params)), model.dtype) if moments is None else moments
 
-        fields = DEFAULTS | settings
-        fields["key0"], fields["key1"] = key_words(key)
-        fields["grid_bits"], fields["grid_lines"] = shuffle_grid(rows)
-        fields["rows"], fields["batch_size"] = rows, min(rows, fields["batch_size"])
-        fields["mean_weight"] = data.total_weight / rows
-        fields["validation_weight"] = 0.0 if validation is None else validation.total_weight
-        fields["drop_threshold"] = int(fields["dropout"] * 2**32)
-        self.record = new_record(fields)
+        settings["key0"], settings["key1"] = key_words(key)
+        settings["grid_bits"], settings["grid_lines"] = shuffle_grid(rows)
+        settings["rows"], settings["batch_size"] = rows, min(rows, settings.get("batch_size", rows))
+        settings["mean_weight"] = data.total_weight / rows
+        settings["validation_weight"] = 0.0 if validation is None else validation.total_weight
+        settings["drop_threshold"] = int(settings.get("dropout", 0) * 2**32)
+        self.record = new_record(settings)
         self.state: State = self.record[0]  # a view
-        self.best = params.copy() if fields["watch"] >= VALIDATION_LOSS else None
+        self.best = params.copy() if settings.get("watch", NOTHING) >= VALIDATION_LOSS else None
         self.history: Array = np.empty((0, len(HISTORY)))
         self.rates = CONSTANT
 
@@ -176,9 +175,13 @@ def step_size(state: State, rate: float, step: int) -> tuple[float, float]:
     """The rate and the epsilon that the update rule gets in a step, the first being step 1."""
     if state["rule"] != ADAM:
         return rate, 0.0
-    root = math.sqrt(1.0 - state["beta2"] ** float(step))
-    epsilon = state["epsilon"] if state["raw_epsilon"] else state["epsilon"] * root
-    return rate * root / (1.0 - state["beta1"] ** float(step)), epsilon
+    beta1, beta2 = state["beta1"], state["beta2"]
+    # The powers are slow, and in time too small to change a bit.
+    first = 1.0 - beta1 ** float(step) if step * (1.0 - beta1) < 40.0 else 1.0
+    root = math.sqrt(1.0 - beta2 ** float(step)) if step * (1.0 - beta2) < 40.0 else 1.0
+    return rate * root / first, state["epsilon"] if state["raw_epsilon"] else state[
+        "epsilon"
+    ] * root
 
 
 def batch_loss(state: State, loss: float, squared_weights: float) -> float:

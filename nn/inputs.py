@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from numbann.kernels.interface import Backend, NonFiniteError
-from numbann.kernels.model import Array, Model
+from numbann.kernels.model import Array
 from numbann.kernels.operands import Data, Matrix, Sparse
 
 MAX_ROWS = 2**31 - 1
 NUMERIC = "biuf"
-LARGEST = {size: float(np.finfo(f"f{size}").max) for size in (4, 8)}
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Array:
@@ -35,15 +34,23 @@ def from_objects(array: Array, name: str) -> Array:
         raise TypeError(f"{name} contains a missing value or a non-number: {error}") from None
 
 
+def from_pandas(table: Any) -> Any:
+    """Left to itself, a frame that mixes numbers and booleans goes by way of Python objects."""
+    if table.ndim == 2 and len(table) > 1000:
+        dtypes = set(table.dtypes)
+        plain = len(dtypes) == 1 and all(isinstance(dtype, np.dtype) for dtype in dtypes)
+        if not plain and all(dtype.kind in NUMERIC for dtype in dtypes):
+            return table.to_numpy(np.float64, na_value=np.nan)
+    return table.to_numpy()
+
+
 def numeric(value: Any, name: str) -> Array:
     """An array of real numbers, of any dtype and layout."""
     if type(value) is np.ndarray and value.dtype.kind in NUMERIC:
         return value
-    if hasattr(value, "iloc") and value.ndim == 2:
-        dtypes = set(value.dtypes)
-        if len(dtypes) > 1 and all(dtype.kind in NUMERIC for dtype in dtypes):
-            value = value.to_numpy(np.float64, na_value=np.nan)  # not by way of Python objects
-    if getattr(value, "mask", None) is not None and np.ma.is_masked(value):
+    if hasattr(type(value), "iloc"):
+        value = from_pandas(value)
+    elif isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise ValueError(f"{name} contains masked (missing) values")
     try:
         array = np.asarray(value)
@@ -107,7 +114,7 @@ def features(X: Any, backend: Backend, name: str = "X", *, once: bool = False) -
     model = backend.model
     columns, of = model.sizes[0], "this network"
     if type(X) is not np.ndarray or X.dtype.kind not in NUMERIC:
-        if hasattr(X, "tocsr"):
+        if hasattr(type(X), "tocsr"):
             check_shape(X.shape, columns, name, of)
             return compressed(X, model.dtype, name)
         if (borrowed := backend.borrow(X, name)) is not None:
@@ -135,16 +142,10 @@ def candidate_matrix(candidates: Any, backend: Backend) -> Matrix:
     return cast(matrix, model.dtype, "candidates") if borrowed is None else borrowed
 
 
-def extremes(array: Array) -> tuple[float, float]:
-    """The lowest and the highest value, both NaN if there is one."""
-    if array.size < 4096:  # these start sooner, but may copy the array
-        return float(array.item(array.argmin())), float(array.item(array.argmax()))
-    return float(array.min()), float(array.max())
-
-
-def targets(y: Any, model: Model, rows: int, name: str) -> Array:
+def targets(y: Any, backend: Backend, rows: int, name: str) -> Array:
     if y is None:
         raise TypeError(f"{name} is required")
+    model = backend.model
     given, columns = numeric(y, name), model.target_columns
     if given.shape != (rows, columns) and (columns, given.shape) != (1, (rows,)):
         wanted = f"({rows},)" if columns == 1 else f"({rows}, {columns})"
@@ -152,9 +153,9 @@ def targets(y: Any, model: Model, rows: int, name: str) -> Array:
         raise ValueError(
             f"{name} must have shape {wanted}, {what} for each row of X, not {given.shape}"
         )
-    low, high = extremes(given)
-    limit = LARGEST[model.dtype.itemsize]
-    if not -limit <= low <= high <= limit:
+    y = cast(given, model.dtype, name)
+    low, high = backend.extremes(y)
+    if not -math.inf < low <= high < math.inf:
         raise NonFiniteError.of(name, model.dtype)
     if model.output == "softmax" and given.dtype.kind == "f" and (given != np.floor(given)).any():
         raise ValueError(f"{name} contains a fractional label; labels must be whole class indices")
@@ -166,7 +167,7 @@ def targets(y: Any, model: Model, rows: int, name: str) -> Array:
         )
     if model.loss == "poisson" and low < 0:
         raise ValueError(f"{name} contains the negative target {low:g}; Poisson loss needs y >= 0")
-    return cast(given, model.dtype, name).reshape(rows, columns)
+    return y.reshape(rows, columns)
 
 
 def row_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> Array:
@@ -189,7 +190,7 @@ def dataset(
 ) -> Data:
     X = features(X, backend, f"{prefix}X", once=once)
     model, rows = backend.model, X.shape[0]
-    y = targets(y, model, rows, f"{prefix}y")
+    y = targets(y, backend, rows, f"{prefix}y")
     if sample_weight is None:
         return Data(X, y)
     weight = row_weights(sample_weight, rows, f"{prefix}sample_weight")

@@ -23,6 +23,7 @@ FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 MOST_SEGMENTS = 64
 TASKS_PER_THREAD = 8
 GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
+SCAN_SPAN = 2**16
 NOISE_COST = 64  # multiply-adds that one random number is worth
 
 
@@ -46,9 +47,11 @@ class CpuBackend(Backend):
 
     def _plan_inference(self, rows: int, nonzeros: int | None) -> Inference:
         folding = plan_folding(self.model, rows)
-        plan = make_plan(self.model, folding, rows, sparse=nonzeros is not None)
         work = rows * row_cost(folding.layers, nonzeros)
-        wanted = min(MOST_SEGMENTS, int(2 * work / PARALLEL_WORK) + 1)
+        wanted = min(MOST_SEGMENTS, int(work / PARALLEL_WORK) + 1)
+        # Rows that would fit one block are still halved if they are work for two threads.
+        stretch = -(-rows // 2) if wanted > 2 and rows >= 32 else rows
+        plan = make_plan(self.model, folding, stretch, sparse=nonzeros is not None)
         segment = round_up(-(-rows // wanted), plan.capacity)
         return Inference(plan, folding.extra, work, segment, -(-rows // segment))
 
@@ -69,10 +72,13 @@ class CpuBackend(Backend):
     def reads_in_place(self, X: Array) -> bool:
         return X.dtype in FLOATS and X.flags.forc
 
-    def all_finite(self, X: Matrix) -> bool:
-        values = X.values if type(X) is Sparse else X
-        job = (values, values.size, 2**16)
-        return not kernels.scan.run(values.dtype, job, thread_count(4 * values.size, values.size))
+    def extremes(self, values: Array) -> tuple[float, float]:
+        if values.size > SCAN_SPAN:
+            ends = np.empty((-(-values.size // SCAN_SPAN), 2))
+            threads = thread_count(4 * values.size, len(ends))
+            kernels.scan.run(values.dtype, (values, values.size, SCAN_SPAN, ends), threads)
+            values = ends
+        return super().extremes(values)
 
     def forward(self, params: Array, X: Matrix, out: Array) -> None:
         plan, folded, work, segment, segments = self._prepare(X)

@@ -8,6 +8,7 @@ from numbann.kernels.cpu import simd
 from numbann.kernels.cpu.compiler import returning, routine
 from numbann.kernels.cpu.pointers import Bytes, Integer
 from numbann.kernels.cpu.simd import DOUBLE, INDEX, SINGLE, Pointer, Value, Variable, constant, loop
+from numbann.kernels.cpu.target import CACHE_LINE
 from numbann.kernels.cpu.tiles import Matrix, address
 
 
@@ -29,7 +30,7 @@ class Rows(NamedTuple):
 
 
 def row_number(rows: Rows, row: Value) -> Value:
-    number = Variable(row + rows.first)
+    number: Variable = Variable(row + rows.first)
     with simd.when(rows.picks.exists):
         number.value = rows.picks[row].to(INDEX)
     return number.value
@@ -53,13 +54,22 @@ def transposed(pieces: list[Value]) -> list[Value]:
     return values
 
 
-def transpose(to: Matrix, source: Matrix, rows: Rows, columns: Value, poison: Variable) -> None:
+def transpose(
+    to: Matrix, source: Matrix, rows: Rows, columns: Value, poison: Variable, cold: bool
+) -> None:
     """Fills whole vectors of rows, by repeating the last, and only the given columns."""
     lanes, kind = to.at.lanes, to.at.kind
-    group = 16 // simd.bytes_of(kind)
+    group, per_line = 16 // simd.bytes_of(kind), CACHE_LINE // simd.bytes_of(source.at.kind)
     for row in loop(0, rows.count, lanes):
         numbers = [row_number(rows, simd.minimum(row + k, rows.count - 1)) for k in range(lanes)]
         starts = [address(source, number, 0) for number in numbers]
+        if cold:  # likely not in cache
+            # The processor sees no pattern in several short rows at once, so start on the next.
+            last = simd.select(rows.picks.exists, rows.count - 1, row + 2 * lanes)
+            for k in loop(row + lanes, row + 2 * lanes):
+                start = address(source, row_number(rows, simd.minimum(k, last)), 0)
+                for column in loop(0, simd.minimum(columns, 8 * per_line), per_line):
+                    (start + column).prefetch()
         for column, _, mask in simd.vectors(columns, group):
             lines = transposed([(start + column).load(group, mask).to(kind) for start in starts])
             poison.value += sum((line * 0.0 for line in lines[1:]), lines[0] * 0.0)
@@ -76,7 +86,7 @@ def copy_line(to: Pointer, source: Pointer, count: Value, poison: Variable) -> N
         (to + offset).store(values)
 
 
-def copy_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value) -> Value:
+def copy_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value, cold: bool = False) -> Value:
     """Write the rows of `source` as the columns of `to`, which is padded. Returns 0, or NaN."""
     poison = Variable(constant(0, to.at.kind, to.at.lanes))
     row_major, in_lanes = source.across == 1, to.across == 1
@@ -90,7 +100,7 @@ def copy_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value) -> Value:
                 start = address(source, rows.first, column)
                 copy_line(address(to, column, 0), start, rows.count, poison)
         elif way == 2:
-            transpose(to, source, rows, columns, poison)
+            transpose(to, source, rows, columns, poison, cold)
         else:
             for row in loop(0, rows.count):
                 start = address(source, row_number(rows, row), 0)
@@ -110,7 +120,8 @@ def load_features(to: Matrix, source: Source, rows: Rows, columns: Value) -> Val
     poison = Variable(constant(0, to.at.kind))
     for single in simd.either(source.itemsize == 4):
         at = source.at.view(SINGLE if single else DOUBLE)
-        poison.value = copy_rows(to, Matrix(at, source.row_step, source.column_step), rows, columns)
+        table = Matrix(at, source.row_step, source.column_step)
+        poison.value = copy_rows(to, table, rows, columns, cold=True)
     return (poison.value != 0.0).to(INDEX)
 
 
@@ -129,6 +140,11 @@ def copy_exactly(to: Matrix, source: Matrix, m: Value, n: Value) -> None:
                 address(to, i, j).store(address(source, i, j)[0])
 
 
+@returning(types.int64)
+def lanes_of(at: Pointer) -> Value:
+    return simd.index(at.lanes)
+
+
 @routine
 def fill_ones(to: Pointer, step: Value, count: Value) -> None:
     for contiguous in simd.either(step == 1):
@@ -137,11 +153,17 @@ def fill_ones(to: Pointer, step: Value, count: Value) -> None:
             (to + step * k).store(constant(1, to.kind, lanes))
 
 
-@returning(types.int64)
-def count_faults(values: Pointer, count: Value) -> Value:
-    """1 if any value is NaN or infinite, else 0."""
-    lanes = 4 * values.lanes
-    poison = Variable(constant(0, values.kind, lanes))
+@returning(types.float64, types.float64)
+def extremes(values: Pointer, count: Value) -> tuple[Value, Value]:
+    """The lowest and the highest value, both NaN if one is not finite."""
+    lanes = 2 * values.lanes
+    low, high, poison = (Variable(values[0].spread(lanes) * factor) for factor in (1.0, 1.0, 0.0))
     for offset, _, mask in simd.vectors(count, lanes):
-        poison.value += (values + offset).load(lanes, mask) * 0.0
-    return (poison.value.sum() != 0.0).to(INDEX)
+        found = (values + offset).load(lanes, mask)
+        found = found if mask is None else simd.select(mask, found, values[0])
+        low.value, high.value = simd.minimum(low.value, found), simd.maximum(high.value, found)
+        poison.value += found * 0.0
+    ends = low.value.narrowed(1, simd.minimum), high.value.narrowed(1, simd.maximum)
+    return (ends[0] + poison.value.sum()).sum().to(DOUBLE), (ends[1] + poison.value.sum()).sum().to(
+        DOUBLE
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -31,7 +31,16 @@ def _polynomial(x: Value, coefficients: Sequence[Any]) -> Any:
 
 def _twice_atanh(s: Value, terms: int) -> Value:
     square = s * s
-    return s * (square * _polynomial(square, [2 / (2 * k + 1) for k in range(1, terms)]) + 2.0)
+    rest: Value = _polynomial(square, [2 / (2 * k + 1) for k in range(1, terms)])
+    return s * (square * rest + 2.0)
+
+
+@cache
+def _exp_series(terms: int) -> list[float]:
+    """2 (exp(r) - 1 - r) / r**2 for |r| <= log(2) / 2. Chebyshev's truncation needs fewer terms."""
+    taylor = np.polynomial.Polynomial([2 / math.factorial(k + 2) for k in range(20)])
+    series = taylor.convert([-0.35, 0.35], np.polynomial.Chebyshev).truncate(terms)
+    return [*map(float, series.convert(kind=np.polynomial.Polynomial).coef)]
 
 
 def _split(x: Value) -> tuple[Value, Value, Value]:
@@ -42,8 +51,7 @@ def _split(x: Value) -> tuple[Value, Value, Value]:
     rounded = x * (1 / math.log(2)) + rounder
     n = rounded - rounder
     r = x - n * LOG2_HIGH - n * LOG2_LOW
-    terms = 7 if x.kind == SINGLE else 13
-    p = r * _polynomial(r, [2 / math.factorial(k + 1) for k in range(1, terms)]) + 2.0
+    p = r * _polynomial(r, _exp_series(5 if x.kind == SINGLE else 10)) + 2.0
     return (rounded.view(integer) << fraction).view(x.kind), r, p
 
 

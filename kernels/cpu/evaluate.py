@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from numbann.kernels.cpu import passes
 from numbann.kernels.cpu.atomics import fetch_add
-from numbann.kernels.cpu.copying import Rows, copy_exactly, count_faults
-from numbann.kernels.cpu.heads import finish_outputs, measure
+from numbann.kernels.cpu.compiler import inner
+from numbann.kernels.cpu.copying import Rows, copy_exactly, extremes, lanes_of, load_rows
+from numbann.kernels.cpu.heads import Head, finish_outputs, measure
 from numbann.kernels.cpu.launcher import Kernel
 from numbann.kernels.cpu.passes import Features, Table
 from numbann.kernels.cpu.plans import Plan
@@ -13,6 +14,16 @@ from numbann.kernels.cpu.pointers import Doubles, Reals, null_like
 from numbann.kernels.cpu.randomness import Noise, add_weighted_noise, draw
 from numbann.kernels.cpu.scratch import Scratch, own_part
 from numbann.kernels.cpu.tiles import Matrix
+
+
+@inner
+def write_rows(out: Any, head: Head, rows: Rows) -> None:
+    """Whole vectors of outputs go through a transpose in registers, and the rest one by one."""
+    outputs, z = head.outputs, Matrix(head.z, head.step, 1)
+    whole = outputs & -lanes_of(out)
+    load_rows(Matrix(out, outputs, 1), z, Rows(null_like(rows.picks), 0, whole), rows.count)
+    rest = Matrix(z.at + whole * z.down, z.down, 1)
+    copy_exactly(Matrix(out + whole, 1, outputs), rest, outputs - whole, rows.count)
 
 
 class ForwardJob(NamedTuple):
@@ -46,8 +57,7 @@ def forward(job: ForwardJob, thread: int, ticket: Any) -> int:
             passes.forward(plan, block, params, folded, job.X, rows, None)
             head = passes.fill_head(plan, block, rows.count, False)
             finish_outputs(head)
-            out = Matrix(job.out + (member * job.rows + first) * head.outputs, 1, head.outputs)
-            copy_exactly(out, Matrix(head.z, head.step, 1), head.outputs, rows.count)
+            write_rows(job.out + (member * job.rows + first) * head.outputs, head, rows)
 
 
 class EvaluateJob(NamedTuple):
@@ -128,15 +138,15 @@ class ScanJob(NamedTuple):
     values: Reals
     size: int
     span: int
+    ends: Doubles  # for each span, its lowest and its highest value
 
 
 @Kernel
 def scan(job: ScanJob, thread: int, ticket: Any) -> int:
-    """Returns how many spans hold a value that is not finite."""
-    faults = 0
     while True:
         task = fetch_add(ticket, 1)
-        if task >= -(-job.size // job.span):
-            return faults
         first = task * job.span
-        faults += count_faults(job.values + first, min(job.span, job.size - first))
+        if first >= job.size:
+            return 0
+        low, high = extremes(job.values + first, min(job.span, job.size - first))
+        job.ends[2 * task], job.ends[2 * task + 1] = low, high

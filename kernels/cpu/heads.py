@@ -15,10 +15,16 @@ from numbann.kernels.cpu.simd import DOUBLE, Pointer, Value, Variable, constant,
 NAMED_HEADS = [(output, *names) for (output, _), names in formulas.HEADS.items()]
 PLAIN = 4  # registers in a plain strip
 # Plain strips of a softmax multiply their totals, each at most the number of outputs, and take one
-# logarithm for the block. These two limits keep that product within float32.
-MOST_REGISTERS, MOST_PLAIN_OUTPUTS = 32, 15
+# logarithm for the block. These limits and `most_registers` keep that product within float32.
+MOST_REGISTERS, MOST_PLAIN_OUTPUTS = 96, 15
+HEADROOM = 128
 
 Outcome = tuple[Value, Value]  # the rows' losses, and the weights of the rows that are right
+
+
+def most_registers(outputs: int) -> int:
+    """That a block's rows may fill."""
+    return MOST_REGISTERS if outputs <= 2 else MOST_REGISTERS // 3
 
 
 class Head(NamedTuple):
@@ -28,8 +34,8 @@ class Head(NamedTuple):
     z: Pointer
     y: Pointer
     weight: Pointer  # 0 in the padding
-    weighted: Any  # if not, each row's is 1
-    step: Any
+    weighted: Value  # if not, each row's is 1
+    step: Value
     outputs: Any
     rows: Any
 
@@ -76,17 +82,27 @@ def strips(head: Head, totals: Variable | None = None) -> Iterator[Strip]:
 
 
 class Tally:
-    """A sum over rows, in float64."""
+    """A sum over a block's rows, in float64.
+
+    Converting costs more than adding, so each lane of the plain strips first adds up in the model's
+    dtype, scaled down so that it cannot overflow.
+    """
 
     def __init__(self, head: Head) -> None:
         self.register, self.lanes = head.z.lanes, head.z.view(DOUBLE).lanes
         self.total = Variable(constant(0, DOUBLE, self.lanes))
+        self.plain = Variable(constant(0, head.z.kind, self.register))
 
     def add(self, value: Value) -> None:
-        """A plain strip's registers are averaged first, as converting costs more than adding."""
-        scale = PLAIN if value.lanes == PLAIN * self.register else 1
-        value = (value * (1 / scale)).narrowed(value.lanes // scale)
-        self.total.value += value.to(DOUBLE).narrowed(self.lanes) * scale
+        if value.lanes == PLAIN * self.register:
+            for k in range(0, value.lanes, self.register):
+                self.plain.value += value.shuffle(range(k, k + self.register)) * (1 / HEADROOM)
+        else:
+            self.total.value += value.to(DOUBLE).narrowed(self.lanes)
+
+    def sum(self) -> Value:
+        plain = self.plain.value.to(DOUBLE).narrowed(self.lanes) * HEADROOM
+        return (self.total.value + plain).sum()
 
 
 def softmax_terms(s: Strip, label: Value | None) -> tuple[Value, Value, Value, Value]:
@@ -166,7 +182,7 @@ def sums(head: Head, with_gradient: bool) -> tuple[Value, Value]:
             add_up(two_class_rows if two else softmax_rows, totals)
         if totals is not None:
             losses.add(over(kind, formulas).softmax_loss(0, 0, totals.value))
-    return losses.total.value.sum(), hits.total.value.sum()
+    return losses.sum(), hits.sum()
 
 
 @returning(types.float64, types.float64)
@@ -202,7 +218,7 @@ def weigh_errors(head: Head, error_weights: Pointer) -> Value:
         for unit in s.units():
             error = s.load(head.z, unit) - s.load(head.y, unit)
             errors.add(s.weighted(error * error * error_weights[unit]))
-    return errors.total.value.sum()
+    return errors.sum()
 
 
 @routine

@@ -6,12 +6,13 @@ rows to fill them, and for sparse input, the units do.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from numbann.kernels.cpu import target
-from numbann.kernels.cpu.heads import MOST_REGISTERS
+from numbann.kernels.cpu.heads import most_registers
 from numbann.kernels.cpu.pointers import array_of
 from numbann.kernels.folding import Folding
 from numbann.kernels.formulas import ACTIVATION_CODES, HEAD_CODES
@@ -25,7 +26,7 @@ LAYER = np.dtype(
 # A `folding.Product`: the offsets of its three maps, and the sizes along them.
 FOLD = np.dtype([(name, np.int64) for name in ("first", "second", "merged", "m", "k", "n")])
 
-FAST_CACHE = 24 * 1024  # bytes that stay in any first-level cache
+FAST_CACHE = 28 * 1024  # bytes that stay in any first-level cache
 
 
 class Plan(NamedTuple):
@@ -67,11 +68,12 @@ def line_step(count: int, dtype: np.dtype[Any]) -> int:
 def block_rows(model: Model, layers: Sequence[Layer], rows: int, training: bool) -> int:
     """As many as stay in cache, but enough to repay reading the weights; then evened out."""
     widths = [layers[0].fan_in, *(layer.fan_out for layer in layers)]
-    live = sum(widths) if training else max(widths)
+    live = sum(widths) if training else max(a + b for a, b in pairwise(widths)) + 2
     tile = 4 * lanes(model.dtype)
     fitting = FAST_CACHE // (live * model.dtype.itemsize) // tile * tile
     most = min(
-        MOST_REGISTERS * lanes(model.dtype), max(fitting, round_up(128 if training else 64, tile))
+        most_registers(widths[-1]) * lanes(model.dtype),
+        max(fitting, round_up(128 if training else 64, tile)),
     )
     if max(widths) * most > 2**24:
         most = tile

@@ -6,6 +6,7 @@ Python numbers spread over the lanes of any vector that they meet. A vector may 
 wide, and LLVM splits it.
 """
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -108,7 +109,7 @@ class Value:
     __add__ = __radd__ = _operator("fadd", "add")
     __mul__ = __rmul__ = _operator("fmul", "mul")
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
-    __truediv__, __floordiv__ = _operator("fdiv", ""), _operator("", "sdiv")
+    __truediv__ = _operator("fdiv", "")
     __and__, __or__, __xor__ = _operator("", "and_"), _operator("", "or_"), _operator("", "xor")
     __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr", "lshr")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
@@ -157,12 +158,13 @@ class Value:
         """The same bits as another type of the same size."""
         return Value(builder().bitcast(self.raw, vector_of(kind, self.lanes)))
 
-    def narrowed(self, lanes: int) -> "Value":
-        """Add the halves, and the halves of that, down to this many lanes."""
+    def narrowed(self, lanes: int, combine: Operator = operator.add) -> "Value":
+        """Combine the halves, and the halves of that, down to this many lanes."""
         if self.lanes <= lanes:
             return self
         half = self.lanes // 2
-        return (self.shuffle(range(half)) + self.shuffle(range(half, 2 * half))).narrowed(lanes)
+        low, high = self.shuffle(range(half)), self.shuffle(range(half, 2 * half))
+        return combine(low, high).narrowed(lanes, combine)
 
     def sum(self) -> "Value":
         return Value(builder().extract_element(self.narrowed(1).raw, WORD(0)))
@@ -242,7 +244,7 @@ class Pointer:
             call(f"llvm.masked.store.{suffix(kind)}.p0", ir.VoidType(), *arguments)
 
     def prefetch(self) -> None:
-        read, keep, data = (constant(number, WORD) for number in (0, 3, 1))
+        read, keep, data = (constant(number, WORD) for number in (0, 2, 1))
         call("llvm.prefetch.p0", ir.VoidType(), self._to(BYTE), read, keep, data)
 
 

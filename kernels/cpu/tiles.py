@@ -20,6 +20,7 @@ _WIDE = (4, 2) if target.REGISTERS == 32 else (2,)
 BROADCAST_TILES = ((6, _WIDE), (4, (3, 2)), (2, (4, 2)), (1, (8, 4, 2)))
 # Columns, and the lines that go with them.
 DOT_TILES = ((4, (3, 2, 1)), (2, (4, 1)), (1, (4, 1)))
+SLAB = 96
 
 
 class Matrix(NamedTuple):
@@ -55,22 +56,33 @@ def spans(done: Variable, total: Value, size: int) -> Iterator[Value]:
         done.value = start + size
 
 
-def finish(p: Product, i: Value, j: Value, sums: list[list[Value]], mask: Value | None) -> None:
+def finish(p: Product, i: Value, j: Value, sums: list[list[Variable]], mask: Value | None) -> None:
     """Write a tile whose lines are lists of vectors."""
-    rules = over(p.c.at.kind, formulas)
+    rules, lanes, corner = over(p.c.at.kind, formulas), sums[0][0].value.lanes, p.c.down * i + j
+    places = [
+        (corner + p.c.down * line + part * lanes, total)
+        for line, parts in enumerate(sums)
+        for part, total in enumerate(parts)
+    ]
     for mode in simd.cases(p.finish, (STORE, ADD, RELU, GATE, RELU_GATE)):
-        corner = p.c.down * i + j
-        for line, parts in enumerate(sums):
-            for part, total in enumerate(parts):
-                offset = corner + p.c.down * line + part * total.lanes
-                if mode == ADD:
-                    total += (p.c.at + offset).load(total.lanes, mask)
-                elif mode == RELU:
-                    total = rules.relu(total)
-                elif mode != STORE:
-                    gate = (p.gate + offset).load(total.lanes, mask)
-                    total *= gate if mode == GATE else rules.relu_slope(gate, gate)
-                (p.c.at + offset).store(total, mask)
+        for offset, total in places:
+            if mode == ADD:
+                total.value += (p.c.at + offset).load(lanes, mask)
+            elif mode == RELU:
+                total.value = rules.relu(total.value)
+            elif mode != STORE:
+                gate = (p.gate + offset).load(lanes, mask)
+                total.value *= gate if mode == GATE else rules.relu_slope(gate, gate)
+            if mask is None:
+                (p.c.at + offset).store(total.value)
+    if mask is not None:  # a masked store is slow, so lengths that have a plain one take it
+        plain = [size for size in (1, 2, 4, 8) if size < lanes]
+        for way in simd.branches(*(p.n - j == size for size in plain)):
+            for offset, total in places:
+                if way < len(plain):
+                    (p.c.at + offset).store(total.value.shuffle(range(plain[way])))
+                else:
+                    (p.c.at + offset).store(total.value, mask)
 
 
 def broadcast_tile(p: Product, i: Value, j: Value, lines: int, width: int, mask: Any) -> None:
@@ -83,7 +95,8 @@ def broadcast_tile(p: Product, i: Value, j: Value, lines: int, width: int, mask:
                 if per_line:
                     sums[line][part].value = p.bias.at[i + line].spread(lanes)
                 else:
-                    sums[line][part].value = (p.bias.at + j + part * lanes).load(lanes, mask)
+                    start = address(p.bias, i + line, 0) + j + part * lanes
+                    sums[line][part].value = start.load(lanes, mask)
     for step in loop(0, p.k):
         row = [
             (p.b.at + p.b.down * step + j + part * lanes).load(lanes, mask) for part in range(width)
@@ -93,7 +106,7 @@ def broadcast_tile(p: Product, i: Value, j: Value, lines: int, width: int, mask:
             factor = column[p.a.down * line]
             for total, values in zip(sums[line], row, strict=True):
                 total.value += factor * values
-    finish(p, i, j, [[total.value for total in line] for line in sums], mask)
+    finish(p, i, j, sums, mask)
 
 
 def broadcast_product(p: Product) -> None:
@@ -139,7 +152,7 @@ def dot_tile(p: Product, i: Value, j: Value, lines: int, columns: int) -> None:
             for line in range(lines):
                 sums[line][column].value += left[line] * right
     totals = [lane_sums([total.value for total in line]) for line in sums]
-    finish(p, i, j, [[total.shuffle(range(columns))] for total in totals], None)
+    finish(p, i, j, [[Variable(total.shuffle(range(columns)))] for total in totals], None)
 
 
 def dot_product(p: Product) -> None:
@@ -152,29 +165,39 @@ def dot_product(p: Product) -> None:
                     dot_tile(p, i, j, lines, columns)
 
 
+def pick(condition: Value, yes: Matrix, no: Matrix) -> Matrix:
+    at = simd.Pointer(simd.builder().select(condition.raw, yes.at.raw, no.at.raw), yes.at.kind)
+    return Matrix(
+        at, select(condition, yes.down, no.down), select(condition, yes.across, no.across)
+    )
+
+
 def oriented(p: Product) -> Product:
     """The product, or else its transpose, so that the lines of c are contiguous."""
     keep = p.c.across == 1
-
-    def pick(kept: Matrix, other: Matrix) -> Matrix:
-        at = simd.Pointer(simd.builder().select(keep.raw, kept.at.raw, other.at.raw), kept.at.kind)
-        down, across = select(keep, kept.down, other.across), select(keep, kept.across, other.down)
-        return Matrix(at, down, across)
-
-    return p._replace(
-        c=pick(p.c, p.c),
-        a=pick(p.a, p.b),
-        b=pick(p.b, p.a),
-        m=select(keep, p.m, p.n),
-        n=select(keep, p.n, p.m),
-        bias=pick(p.bias, p.bias),
+    c, a, b, bias = (
+        pick(keep, kept, Matrix(other.at, other.across, other.down))
+        for kept, other in ((p.c, p.c), (p.a, p.b), (p.b, p.a), (p.bias, p.bias))
     )
+    return p._replace(c=c, a=a, b=b, m=select(keep, p.m, p.n), n=select(keep, p.n, p.m), bias=bias)
 
 
 @routine
 def multiply(p: Product) -> None:
     """A product in which, once `oriented`, the lines of b are contiguous."""
-    broadcast_product(oriented(p))
+    p = oriented(p)
+    # A long sum goes in slabs that stay in cache, each starting from the last one's c.
+    resumable = (p.finish == STORE) | (p.finish == RELU)
+    depth = select(resumable & (p.k > SLAB * 3 // 2), SLAB, p.k)
+    for first in loop(0, p.k, depth):
+        slab = p._replace(
+            a=p.a._replace(at=address(p.a, 0, first)),
+            b=p.b._replace(at=address(p.b, first, 0)),
+            k=simd.minimum(depth, p.k - first),
+            bias=pick(first == 0, p.bias, p.c),
+            finish=select(first + depth < p.k, STORE, p.finish),
+        )
+        broadcast_product(slab)
 
 
 @routine

@@ -61,7 +61,7 @@ class Team(NamedTuple):
 
 class Vectors(NamedTuple):
     params: Reals
-    moments: Reals  # under NO_UPDATE, receives the mean gradient
+    moments: Reals  # two, padded to `shard_step`; under NO_UPDATE, receives the mean gradient
     gradients: Reals
     best: Reals
 
@@ -133,6 +133,13 @@ def run_shard(job: TrainJob, shard: int, block: Any, learning: bool) -> None:
 
 
 @inner
+def undo_of(job: TrainJob, part: int) -> Any:
+    """Where a part keeps its old values: over the gradient that its thread likely wrote."""
+    shard = part * job.team.board[b.SHARDS] // job.team.cuts.parts
+    return job.vectors.gradients + shard * job.team.cuts.shard_step
+
+
+@inner
 def update_part(job: TrainJob, part: int) -> None:
     state, cuts, board, figures = job.record[0], job.team.cuts, job.team.board, job.team.figures
     params, moments, gradients, _ = job.vectors
@@ -150,7 +157,15 @@ def update_part(job: TrainJob, part: int) -> None:
         1 - state.beta2,
         figures[b.EPSILON],
     )
-    p = Parameters(params, moments, moments + size, gradients, cuts.is_weight, cuts.shard_step)
+    p = Parameters(
+        params,
+        moments,
+        moments + cuts.shard_step,
+        gradients,
+        undo_of(job, part),
+        cuts.is_weight,
+        cuts.shard_step,
+    )
     squares = update(p, step, part * share, min((part + 1) * share, size))
     figures[b.TASKS + part * b.LINE + b.FIGURE] = squares
 
@@ -234,7 +249,7 @@ def take_step(job: TrainJob, rate: float, block: Any) -> None:
             state.steps += 1
             return
         for k in range(size):
-            job.vectors.params[k] = job.vectors.gradients[k]
+            job.vectors.params[k] = undo_of(job, k // job.team.board[b.SHARE])[k]
     state.status = DIVERGED
 
 

@@ -14,7 +14,7 @@ from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.cpu import tables
 from numbann.kernels.cpu.board import BOARD, MOST_TASKS
 from numbann.kernels.cpu.launcher import launch, thread_count
-from numbann.kernels.cpu.plans import make_plan, round_up
+from numbann.kernels.cpu.plans import line_step, make_plan, round_up
 from numbann.kernels.cpu.randomness import TWISTER_WORDS
 from numbann.kernels.cpu.scratch import make_scratch
 from numbann.kernels.cpu.train import Course, Cuts, train
@@ -27,6 +27,7 @@ from numbann.kernels.run import HISTORY, NO_UPDATE, Run, new_record
 SHARD_WORK = 30_000  # the fewest multiply-adds of a forward pass that are worth a task
 SHARD_ROWS = 128  # beyond two shards, the fewest rows that repay another copy of the gradient
 MOST_SHARDS = 8
+SHARDED_PARAMS = 2**21  # beyond two shards, the most in all their gradients
 PART_PARAMS = 1024  # the fewest that are worth a task
 STRETCH_WORK = 5e8
 
@@ -58,7 +59,8 @@ def cut_up(
     cost, unfolded = row_cost(model.layers, nonzeros), Folding((), model.layers, 0)
     by_rows = max(min(2, rows // 16), rows // SHARD_ROWS)
     by_size = rows * cost // (4 * count)  # below the others only for sparse rows
-    shards = power_of_two_up_to(min(MOST_SHARDS, by_rows, by_size, rows * cost // SHARD_WORK))
+    most = min(MOST_SHARDS, max(2, SHARDED_PARAMS // count))
+    shards = power_of_two_up_to(min(most, by_rows, by_size, rows * cost // SHARD_WORK))
     parts = power_of_two_up_to(min(count // PART_PARAMS, MOST_TASKS, max(shards, count // 2**16)))
     plan = make_plan(model, unfolded, -(-rows // shards), nonzeros is not None, True, dropout)
     stretch = round_up(int(STRETCH_WORK / cost) + 1, shards * round_up(plan.capacity, 16))
@@ -68,7 +70,7 @@ def cut_up(
         checking = make_plan(
             model, unfolded, -(-validation[0] // checks), validation[1] is not None
         )
-    is_weight, step = np.append(model.is_weight, np.zeros(16, bool)), round_up(count, 1024) + 16
+    is_weight, step = np.append(model.is_weight, np.zeros(16, bool)), line_step(count, model.dtype)
     cuts = Cuts(Course(plan, shards), Course(checking, checks), stretch, parts, is_weight, step)
     scratch = max(plan.size, checking.size) * model.dtype.itemsize
     return Sizing(cuts, 3 * cost + 32 * count // rows, scratch, max(shards, parts))
@@ -86,6 +88,10 @@ class Member:
         batch, dropout = shape_of(data, int(state["batch_size"])), bool(state["drop_threshold"])
         self.run, self.sizing = run, cut_up(run.model, batch, shape_of(run.validation), dropout)
         self.gradients, self.board = workspace(run.model, self.sizing.cuts)
+        self.moments = aligned_empty(2 * self.sizing.cuts.shard_step, run.model.dtype).reshape(
+            2, -1
+        )
+        self.moments[:, : len(run.params)] = run.moments
         self.twister = None
         if run.shuffler is not None and state["shuffle"]:
             self.shuffler_state: Any = run.shuffler.get_state(legacy=False)
@@ -101,7 +107,7 @@ class Member:
         run = self.run
         return train[run.model.dtype], (
             (self.sizing.cuts, scratch, self.board, self.board, team, budget),
-            (run.params, run.moments, self.gradients, run.best),
+            (run.params, self.moments, self.gradients, run.best),
             *self.tables,
             (self.twister, run.data.rows, run.rates, len(run.rates) - 1, run.error_weights),
             run.record,
@@ -109,6 +115,7 @@ class Member:
         )
 
     def close(self) -> None:
+        self.run.moments[...] = self.moments[:, : len(self.run.params)]
         if self.twister is not None and self.run.shuffler is not None:
             words = self.twister.tolist()
             self.shuffler_state["state"] = {"key": words[:-1], "pos": words[-1]}

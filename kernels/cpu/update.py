@@ -13,14 +13,15 @@ from numbann.kernels.run import ADAM
 
 
 class Parameters(NamedTuple):
-    """What a step reads and writes."""
+    """What a step reads and writes. All but the values are padded to whole vectors."""
 
     values: Pointer
     mean: Pointer  # or the velocity
     square: Pointer
     gradients: Pointer  # one for each shard, padded to `shard_step`
-    is_weight: Pointer  # padded too
-    shard_step: Value
+    undo: Pointer  # one of those, which receives the old values
+    is_weight: Pointer
+    shard_step: Any
 
 
 class Step(NamedTuple):
@@ -41,10 +42,7 @@ class Step(NamedTuple):
 
 @returning(types.float64)
 def update(p: Parameters, step: Step, first: Value, stop: Value) -> Value:
-    """Returns the sum of the old weights' squares, or NaN if a result is not finite.
-
-    The first gradient is overwritten with the old values, so that a failed step can be undone.
-    """
+    """Returns the sum of the old weights' squares, or NaN if a result is not finite."""
     kind, lanes = p.values.kind, p.values.lanes
     rules, s = over(kind, formulas), Step(*(v.to(kind) if v.is_real else v for v in step))
     squares, poison = (Variable(constant(0, kind, lanes)) for _ in range(2))
@@ -62,13 +60,13 @@ def update(p: Parameters, step: Step, first: Value, stop: Value) -> Value:
                 change, mean, square = rules.adam(
                     gradient, mean, square, s.rate, s.gain1, s.gain2, s.epsilon
                 )
-                (p.square + at).store(square, mask)
+                (p.square + at).store(square)
             else:
                 change, mean = rules.sgd(gradient, mean, s.rate, s.momentum, s.nesterov != 0)
             new = rules.stepped(value, weight, change, s.decay)
-            (p.mean + at).store(mean, mask)
+            (p.mean + at).store(mean)
             (p.values + at).store(new, mask)
-            (p.gradients + at).store(value)
+            (p.undo + at).store(value)
             squares.value += weight * weight
             poison.value += (new + square if adam else new) * 0.0
     return (squares.value + poison.value).to(DOUBLE).sum()

@@ -4,7 +4,7 @@ import numpy as np
 
 from numbann.kernels.interface import Backend, NonFiniteError
 from numbann.kernels.model import Array
-from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse
+from numbann.kernels.operands import Data, Draws, Matrix, Scores
 from numbann.kernels.reference import generator, maths, passes
 from numbann.kernels.reference.train import NumpyTrainer, gather
 
@@ -15,10 +15,6 @@ def stored(candidates: Matrix | Draws) -> Array:
 
 class NumpyBackend(Backend):
     trainer = NumpyTrainer
-
-    def all_finite(self, X: Matrix) -> bool:
-        values = X.values if isinstance(X, Sparse) else X.reshape(-1)
-        return all(np.isfinite(values[part]).all() for part in passes.chunks(len(values), 1))
 
     def _checked(self, X: Matrix) -> Matrix:
         if not self.all_finite(X):

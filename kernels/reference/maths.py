@@ -16,14 +16,18 @@ def sigmoid(z: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-z)))
 
 
+def relu(z: Array) -> Array:
+    return np.asarray(np.maximum(z, np.zeros(z.shape[-1], z.dtype)))  # a scalar 0 gets no SIMD
+
+
 def selu(z: Array) -> Array:
-    return np.asarray(SELU_SCALE * (np.maximum(z, 0) + SELU_ALPHA * np.expm1(np.minimum(z, 0))))
+    return np.asarray(SELU_SCALE * (relu(z) + SELU_ALPHA * np.expm1(-relu(-z))))
 
 
 # Name: the activation of z, and its slope from z and the activation a.
 ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array, Array], Array]]] = {
     "identity": (lambda z: z, lambda z, a: np.ones_like(z)),
-    "relu": (lambda z: np.maximum(z, 0), lambda z, a: z > 0),
+    "relu": (relu, lambda z, a: z > 0),
     "leaky_relu": (
         lambda z: np.maximum(z, 0.01 * z),
         lambda z, a: np.maximum(z > 0, z.dtype.type(0.01)),
@@ -49,7 +53,7 @@ def loss(model: Model, z: Array, y: Array) -> Array:
         of_label = z[..., y[0].astype(np.intp), np.arange(z.shape[-1])]
         return np.asarray(np.log(np.exp(z).sum(axis=-2)) - of_label)
     if model.loss == "cross_entropy":
-        each = np.maximum(z, 0) - z * y + np.log1p(np.exp(-np.abs(z)))
+        each = relu(z) - z * y + np.log1p(np.exp(-np.abs(z)))
     elif model.loss == "squared_error":
         each = 0.5 * (output(model, z) - y) ** 2
     elif model.loss == "absolute_error":
@@ -74,7 +78,9 @@ def loss_gradient(model: Model, z: Array, y: Array) -> Array:
 def is_right(model: Model, z: Array, y: Array) -> Array:
     """Whether each row is classified wholly right."""
     if model.output == "softmax":
-        return np.asarray(z.argmax(axis=-2) == y[0])
+        is_top, unit = z == z.max(axis=-2, keepdims=True), np.arange(z.shape[-2])[:, None]
+        beaten = (is_top & (unit < y)).any(axis=-2)  # a tie goes to the first; argmax is slow here
+        return np.asarray((is_top & (unit == y)).any(axis=-2) & ~beaten)
     return np.asarray(((z > 0) == (y > 0.5)).all(axis=-2))
 
 

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from numbann import arguments
 from numbann.estimators.fitting import Examples, Extras, Fitting
-from numbann.inputs import extremes
 from numbann.kernels.model import Array, Model
+from numbann.kernels.operands import extremes
 from numbann.network import Network
 from numbann.views import Views
 

@@ -175,7 +175,7 @@ class Fitting:
         else:
             if scaling is not None and y.shape[1] == model.sizes[-1]:
                 y = (y - scaling[0]) / scaling[1]
-            y = inputs.targets(y, model, len(y), f"the target {name}")
+            y = inputs.targets(y, backend, len(y), f"the target {name}")
         weight = None if weight is None else inputs.rescaled(weight, model.dtype)
         return Data(inputs.features(X, backend), y, weight)
 

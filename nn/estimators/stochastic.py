@@ -98,6 +98,9 @@ class Stochastic:
             settings |= self._carried_over()
         if estimator.batch_size != "auto" and estimator.batch_size > data.size:
             warnings.warn(f"batch_size is cut to the {data.size} rows that there are", stacklevel=4)
+        settings["batch_size"] = (
+            AUTO_BATCH if estimator.batch_size == "auto" else estimator.batch_size
+        )
         data = self._order(data, settings)
         self.run = engine.Run(
             model,
@@ -105,7 +108,6 @@ class Stochastic:
             data,
             validation=validation,
             epochs=1 if incremental else estimator.max_iter,
-            batch_size=AUTO_BATCH if estimator.batch_size == "auto" else estimator.batch_size,
             dropout=estimator.dropout,
             batch_l2=problem.alpha * data.size / data.total_weight,
             loss_scale=problem.loss_scale,
@@ -138,6 +140,8 @@ class Stochastic:
         if keyed or estimator.dropout:
             settings["key"] = int(generator.randint(2**63, dtype=np.int64))
         if estimator.shuffle and self.incremental:  # quicker than handing the state to the engine
+            if type(estimator.random_state) is int and data.size <= settings["batch_size"]:
+                return data  # neither the one batch nor a later draw would show the order
             rows = np.arange(data.size)
             generator.shuffle(rows)
             return Data(data.X, data.y, data.weight, rows.astype(np.int32))
@@ -177,7 +181,8 @@ class Stochastic:
         curves = {"loss_curve_": losses}
         if run.validation is not None:
             curves |= {"validation_scores_": scores, "validation_loss_curve_": validation_losses}
-        known.setdefault("validation_scores_"), known.setdefault("validation_loss_curve_")
+        for name in ("validation_scores_", "validation_loss_curve_"):
+            known.setdefault(name, None)
         for name, values in curves.items():
             if known.get(name) is None:
                 known[name] = []
