@@ -85,7 +85,8 @@ def logistic_loss(z: Real, y: Real) -> Real:
 
 
 def logistic_loss_gradient(z: Real, y: Real) -> Real:
-    return sigmoid(z) - y
+    tail = exp(-abs(z))  # as in the loss, so that the compiler shares it
+    return where(z > real(0), real(1), tail) / (real(1) + tail) - y
 
 
 def squared_error(z: Real, y: Real) -> Real:

@@ -49,7 +49,7 @@ def forward(job: ForwardJob, thread: int, ticket: Any) -> int:
         member, start = task // spans, task % spans * job.span
         params, stop = job.params + member * plan.n_params, min(start + job.span, job.rows)
         if member != folded_member:
-            passes.fold(plan, params, folded)
+            passes.fold(plan, block, params, folded)
             folded_member = member
         for first in range(start, stop, plan.capacity):
             rows = Rows(null_like(job.X.columns), first, min(plan.capacity, stop - first))
@@ -99,7 +99,7 @@ def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
                 if ready != leader:
                     if drawn:
                         draw(own, job.noise, job.start + member, 0, drawn)
-                    passes.fold(plan, params, own + drawn)
+                    passes.fold(plan, block, params, own + drawn)
                 passes.forward(plan, block, params, own + drawn, table.X, rows, None)
                 loss, right = measure(passes.fill_head(plan, block, rows.count, bool(table.weight)))
                 sums[member * segments] += loss

@@ -106,7 +106,7 @@ def locate(plan: Plan, params: Any, folded: Any, offset: int) -> Any:
 
 
 @inner
-def fold(plan: Plan, params: Any, folded: Any) -> None:
+def fold(plan: Plan, block: Any, params: Any, folded: Any) -> None:
     """W and b are one matrix in memory, so a merge is one product and then the second's bias."""
     for index in range(len(plan.folds)):
         f, none = plan.folds[index], null_like(params)
@@ -116,7 +116,14 @@ def fold(plan: Plan, params: Any, folded: Any) -> None:
         )
         merged = locate(plan, params, folded, f.merged)
         c, a, b = Matrix(merged, f.n, 1), Matrix(first, f.k, 1), Matrix(second, f.n, 1)
-        multiply(Product(c, a, b, f.m, f.n, f.k, Matrix(none, 0, 1), STORE, none))
+        if f.by_dots:
+            b = Matrix(block + plan.spare, 1, f.k)
+            copy_exactly(b, Matrix(second, f.n, 1), f.k, f.n)
+        product = Product(c, a, b, f.m, f.n, f.k, Matrix(none, 0, 1), STORE, none)
+        if f.by_dots:
+            multiply_by_dots(product)
+        else:
+            multiply(product)
         for unit in range(f.n * plan.bias):
             merged[(f.m - 1) * f.n + unit] += second[f.k * f.n + unit]
 

@@ -23,8 +23,10 @@ from numbann.kernels.model import Array, Layer, Model
 LAYER = np.dtype(
     [(name, np.int64) for name in (*Layer._fields, "source", "target", "slopes", "unit")]
 )
-# A `folding.Product`: the offsets of its three maps, and the sizes along them.
-FOLD = np.dtype([(name, np.int64) for name in ("first", "second", "merged", "m", "k", "n")])
+# A `folding.Product`: the offsets of its three maps, the sizes along them, and its kind of tile.
+FOLD = np.dtype(
+    [(name, np.int64) for name in ("first", "second", "merged", "m", "k", "n", "by_dots")]
+)
 
 FAST_CACHE = 28 * 1024  # bytes that stay in any first-level cache
 
@@ -125,10 +127,16 @@ def make_plan(
         unit_step, row_step, z, y = head_step, 1, targets[-1] * head_step, end * head_step
     weight = y + model.target_columns * head_step
     spare, spare_step = weight + head_step, line_step(max(model.sizes[1:]), dtype)
-    size = spare + (capacity * spare_step if training and not units_in_lanes else 0)
+    folds = fold_table(model, folding)
+    if training:
+        size = spare + (0 if units_in_lanes else capacity * spare_step)
+    else:
+        size = spare + round_up(
+            int((folds["by_dots"] * folds["k"] * folds["n"]).max(initial=0)), 16
+        )
     return Plan(
         table,
-        fold_table(model, folding),
+        folds,
         model.n_params,
         model.bias,
         HEAD_CODES[model.output, model.loss],
@@ -148,8 +156,9 @@ def make_plan(
 
 
 def fold_table(model: Model, folding: Folding) -> Array:
-    rows = [
-        (a.offset, b.offset, merged.offset, a.fan_in + model.bias, a.fan_out, b.fan_out)
-        for a, b, merged in folding.products
-    ]
-    return np.array(rows, FOLD)
+    table, vector = np.empty(len(folding.products), FOLD), lanes(model.dtype)
+    for row, (first, second, merged) in enumerate(folding.products):
+        m, k, n = first.fan_in + model.bias, first.fan_out, second.fan_out
+        narrow = 2 * n <= vector and k >= 4 * vector
+        table[row] = first.offset, second.offset, merged.offset, m, k, n, narrow
+    return table

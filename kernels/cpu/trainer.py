@@ -22,7 +22,7 @@ from numbann.kernels.folding import Folding
 from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array, Model, aligned_empty
 from numbann.kernels.operands import Data
-from numbann.kernels.run import HISTORY, NO_UPDATE, Run, new_record
+from numbann.kernels.run import HISTORY, NO_UPDATE, STATE, Run, new_record
 
 SHARD_WORK = 30_000  # the fewest multiply-adds of a forward pass that are worth a task
 SHARD_ROWS = 128  # beyond two shards, the fewest rows that repay another copy of the gradient
@@ -31,7 +31,7 @@ SHARDED_PARAMS = 2**21  # beyond two shards, the most in all their gradients
 PART_PARAMS = 1024  # the fewest that are worth a task
 STRETCH_WORK = 5e8
 
-GRADIENT_ONLY = new_record({"rule": NO_UPDATE})
+GRADIENT_ONLY = new_record({"rule": NO_UPDATE}).tobytes()  # NumPy copies a record slowly
 NO_HISTORY = np.empty((0, len(HISTORY)))
 
 
@@ -145,7 +145,11 @@ class CpuTrainer(Trainer):
 
 def mean_gradient(model: Model, params: Array, data: Data) -> tuple[float, Array, int]:
     """One full batch without its update: the loss, the gradient and the blocks of X not finite."""
-    rows, total, record = data.size, data.total_weight, GRADIENT_ONLY.copy()
+    rows, total, record = (
+        data.size,
+        data.total_weight,
+        np.frombuffer(bytearray(GRADIENT_ONLY), STATE),
+    )
     state, gradient = record[0], np.empty_like(params)
     state["rows"] = state["batch_size"] = rows
     state["mean_weight"] = total / rows

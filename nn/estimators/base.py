@@ -7,12 +7,14 @@ from operator import is_
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from numbann import arguments
 from numbann.estimators.fitting import Examples, Extras, Fitting
+from numbann.inputs import from_pandas
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import extremes
 from numbann.network import Network
@@ -169,10 +171,20 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             and "feature_names_in_" not in known
         )
 
+    def _has_the_columns(self, columns: Any) -> bool:
+        known = vars(self)
+        if "feature_names_in_" in known:
+            return bool(columns.tolist() == known["feature_names_in_"].tolist())
+        return type(columns) is pd.RangeIndex and len(columns) == known.get("n_features_in_")
+
     def _features(self, X: Any) -> Any:
         """X for the fitted network, which checks its values as it reads them."""
         if self._fits_as_it_is(X):
             return X
+        if type(X) is pd.DataFrame and X.size and self._has_the_columns(X.columns):
+            values = from_pandas(X)
+            if values.dtype in FLOATS:
+                return values
         return validate_data(self, X, accept_sparse="csr", reset=False, ensure_all_finite=False)
 
     @staticmethod
