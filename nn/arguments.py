@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Mapping, Set
+from functools import lru_cache
 from itertools import islice
 from numbers import Integral, Real
 from typing import Any
@@ -18,6 +19,8 @@ MAX_PARAMS = 2**28
 MAX_COUNT = 2**62
 
 Seed = int | np.random.Generator | np.random.RandomState | None
+
+shared_model = lru_cache(maxsize=256)(Model)  # with what each has worked out about itself
 
 
 def integer(value: object, name: str, least: int = 1, most: int = MAX_COUNT) -> int:
@@ -125,7 +128,9 @@ def architecture(
         )
     losses = [name for owner, name in HEADS if owner == output]
     loss = losses[0] if loss is None else choice(loss, f"loss for output={output!r}", losses)
-    model = Model(sizes, (*names, "identity"), output, loss, flag(bias, "bias"), float_type(dtype))
+    model = shared_model(
+        sizes, (*names, "identity"), output, loss, flag(bias, "bias"), float_type(dtype)
+    )
     if model.n_params > MAX_PARAMS:
         raise ValueError(
             f"sizes gives {model.n_params:,} parameters, too many to train in memory: "

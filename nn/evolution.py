@@ -71,7 +71,8 @@ def make_judge(backend: Backend, objective: Objective, X: Any, y: Any, sample_we
     if callable(objective):
         if sample_weight is not None:
             raise ValueError("sample_weight does not reach an objective function: apply it there")
-        return function_judge(backend, inputs.features(X, backend), objective)
+        unlabelled = Data(inputs.features(X, backend), np.empty((0, 0)))
+        return function_judge(backend, backend.place(unlabelled).X, objective)
     choice(objective, "objective, unless it is a function,", ("loss", "accuracy"))
     if objective == "accuracy" and not backend.model.classifies:
         raise ValueError("objective='accuracy' needs a softmax or sigmoid output")

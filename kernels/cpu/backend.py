@@ -10,7 +10,7 @@ from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.cpu import evaluate as kernels
 from numbann.kernels.cpu import tables
 from numbann.kernels.cpu.launcher import PARALLEL_WORK, thread_count
-from numbann.kernels.cpu.plans import Plan, make_plan, round_up
+from numbann.kernels.cpu.plans import Plan, Use, make_plan, round_up
 from numbann.kernels.cpu.scratch import make_scratch
 from numbann.kernels.cpu.trainer import CpuTrainer, mean_gradient
 from numbann.kernels.folding import plan_folding
@@ -22,6 +22,7 @@ from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 MOST_SEGMENTS = 64
 TASKS_PER_THREAD = 8
+LARGEST_GROUP = 30  # whole tiles
 GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
 SCAN_SPAN = 2**16
 NOISE_COST = 64  # multiply-adds that one random number is worth
@@ -31,7 +32,6 @@ class Inference(NamedTuple):
     """How to run a model on some number of rows. The number of candidates plays no part in it."""
 
     plan: Plan
-    folded: int  # values that the folded maps take
     work: int  # multiply-adds for one member
     segment: int  # rows, in whole blocks
     segments: int
@@ -46,14 +46,13 @@ class CpuBackend(Backend):
         vars(self)["shortcut"] = lru_cache(maxsize=16)(self.shortcut)
 
     def _plan_inference(self, rows: int, nonzeros: int | None) -> Inference:
-        folding = plan_folding(self.model, rows)
-        work = rows * row_cost(folding.layers, nonzeros)
+        work = rows * row_cost(plan_folding(self.model, rows).layers, nonzeros)
         wanted = min(MOST_SEGMENTS, int(work / PARALLEL_WORK) + 1)
         # Rows that would fit one block are still halved if they are work for two threads.
-        stretch = -(-rows // 2) if wanted > 2 and rows >= 32 else rows
-        plan = make_plan(self.model, folding, stretch, sparse=nonzeros is not None)
+        stretch = -(-rows // 2) if wanted > 2 and rows >= 4 else rows
+        plan = make_plan(self.model, Use(stretch, nonzeros is not None, rows))
         segment = round_up(-(-rows // wanted), plan.capacity)
-        return Inference(plan, folding.extra, work, segment, -(-rows // segment))
+        return Inference(plan, work, segment, -(-rows // segment))
 
     @cached_property
     def _ones(self) -> Array:
@@ -81,10 +80,10 @@ class CpuBackend(Backend):
         return super().extremes(values)
 
     def forward(self, params: Array, X: Matrix, out: Array) -> None:
-        plan, folded, work, segment, segments = self._prepare(X)
+        plan, work, segment, segments = self._prepare(X)
         members = 1 if params.ndim == 1 else len(params)
         threads = thread_count(members * work, members * segments)
-        scratch = make_scratch((plan.size + folded) * params.itemsize, threads)
+        scratch = make_scratch((plan.size + plan.derived) * params.itemsize, threads)
         features, rows = tables.features(X), X.shape[0]
         job = (plan, scratch, params, members, features, rows, segment, out)
         self._refuse(kernels.forward.run(params.dtype, job, threads))
@@ -96,7 +95,7 @@ class CpuBackend(Backend):
         rows, columns = shape[0] if len(shape) == 2 else 1, model.sizes[0]
         if dtype not in FLOATS or shape not in ((columns,), (rows, columns)) or rows == 0:
             return None
-        plan, folded, work, segment, _ = self._inference(rows, None)
+        plan, work, segment, _ = self._inference(rows, None)
         if work > PARALLEL_WORK or any(stride % size for stride in strides):
             return None
         start, real, out_shape = (
@@ -107,7 +106,7 @@ class CpuBackend(Backend):
         row_step, column_step, room = (
             strides[0] // size,
             strides[-1] // size,
-            plan.size + folded + 16,
+            plan.size + plan.derived + 16,
         )
 
         def forward(params: Array, X: Array) -> Array:
@@ -125,36 +124,28 @@ class CpuBackend(Backend):
 
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
         model, count = self.model, len(candidates)
-        plan, folded, work, segment, segments = self._prepare(data.X)
+        plan, work, segment, segments = self._prepare(data.X)
+        own = plan.derived
         if isinstance(candidates, Draws):
-            stored, noise, start = None, tables.noise(candidates), candidates.start
-            own, work = model.n_params + folded, work + NOISE_COST * model.n_params
+            source: tuple[Any, ...] = None, tables.noise(candidates), candidates.start
+            own, work = own + model.n_params, work + NOISE_COST * model.n_params
         else:
-            stored, noise, start, own = candidates, tables.noise(None), 0, folded
+            source = candidates, tables.noise(None), 0
         threads = thread_count(count * work, count * segments)
         # Many candidates give enough tasks in groups over all rows; few need the rows split too.
         tasks = TASKS_PER_THREAD * threads if threads > 1 else 1
-        fitting = GROUP_BYTES // ((model.n_params + folded) * model.dtype.itemsize)
-        group = max(1, min(32, fitting, count * segments // tasks, count))
+        fitting = GROUP_BYTES // ((model.n_params + plan.derived) * model.dtype.itemsize)
+        group = max(1, min(LARGEST_GROUP, fitting, count * segments // tasks, count))
         spans = min(segments, -(-tasks // -(-count // group)))
-        step = round_up(own, 16)
+        step, first_z = round_up(own, 16), -1
+        if group > 3 and plan.row_step == 1:
+            fan_in, fan_out = plan.layers[0].item()[:2]
+            if fan_out < 4 and fan_in >= 32:
+                step, first_z = step + fan_out * plan.unit_step, step
         scratch = make_scratch((plan.size + group * step) * model.dtype.itemsize, threads)
-        sums = np.zeros((2, count, segments))
+        population, sums = (*source, count, group, step, first_z), np.zeros((2, count, segments))
         span = -(-segments // spans) * segment
-        job = (
-            plan,
-            scratch,
-            tables.table(data),
-            stored,
-            noise,
-            start,
-            count,
-            group,
-            step,
-            segment,
-            span,
-            sums,
-        )
+        job = plan, scratch, tables.table(data), population, segment, span, sums
         self._refuse(kernels.evaluate.run(model.dtype, job, threads))
         loss, right = sums[:, :, 0] if segments == 1 else np.add.reduce(sums, axis=2)
         return Scores.from_sums(model, data, loss, right)

@@ -63,14 +63,11 @@ def transpose(
     for row in loop(0, rows.count, lanes):
         numbers = [row_number(rows, simd.minimum(row + k, rows.count - 1)) for k in range(lanes)]
         starts = [address(source, number, 0) for number in numbers]
-        if cold:  # likely not in cache
-            # The processor sees no pattern in several short rows at once, so start on the next.
-            last = simd.select(rows.picks.exists, rows.count - 1, row + 2 * lanes)
-            for k in loop(row + lanes, row + 2 * lanes):
-                start = address(source, row_number(rows, simd.minimum(k, last)), 0)
-                for column in loop(0, simd.minimum(columns, 8 * per_line), per_line):
-                    (start + column).prefetch()
+        coming = address(source, simd.select(rows.picks.exists, numbers[0], numbers[-1] + 1), 0)
         for column, _, mask in simd.vectors(columns, group):
+            # A processor sees no pattern in several rows at once, so fetch the next ones in order.
+            for offset in range(0, lanes * group if cold else 0, per_line):
+                (coming + column * lanes + offset).prefetch()
             lines = transposed([(start + column).load(group, mask).to(kind) for start in starts])
             poison.value += sum((line * 0.0 for line in lines[1:]), lines[0] * 0.0)
             for k, line in enumerate(lines):

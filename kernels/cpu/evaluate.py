@@ -8,7 +8,7 @@ from numbann.kernels.cpu.compiler import inner
 from numbann.kernels.cpu.copying import Rows, copy_exactly, extremes, lanes_of, load_rows
 from numbann.kernels.cpu.heads import Head, finish_outputs, measure
 from numbann.kernels.cpu.launcher import Kernel
-from numbann.kernels.cpu.passes import Features, Table
+from numbann.kernels.cpu.passes import Features, Member, Table
 from numbann.kernels.cpu.plans import Plan
 from numbann.kernels.cpu.pointers import Doubles, Reals, null_like
 from numbann.kernels.cpu.randomness import Noise, add_weighted_noise, draw
@@ -28,7 +28,7 @@ def write_rows(out: Any, head: Head, rows: Rows) -> None:
 
 class ForwardJob(NamedTuple):
     plan: Plan
-    scratch: Scratch  # a block, and the folded maps
+    scratch: Scratch  # a block, and the derived values
     params: Reals
     members: int
     X: Features
@@ -41,70 +41,113 @@ class ForwardJob(NamedTuple):
 def forward(job: ForwardJob, thread: int, ticket: Any) -> int:
     """A task is a member and a span of rows. Returns how many blocks of X were not finite."""
     plan, block = job.plan, own_part(job.scratch, thread)
-    spans, folded, folded_member, faults = -(-job.rows // job.span), block + plan.size, -1, 0
+    spans, derived, ready, faults = -(-job.rows // job.span), block + plan.size, -1, 0
     while True:
         task = fetch_add(ticket, 1)
         if task >= job.members * spans:
             return faults
         member, start = task // spans, task % spans * job.span
         params, stop = job.params + member * plan.n_params, min(start + job.span, job.rows)
-        if member != folded_member:
-            passes.fold(plan, block, params, folded)
-            folded_member = member
+        if member != ready:
+            passes.derive(plan, block, params, derived)
+            ready = member
         for first in range(start, stop, plan.capacity):
             rows = Rows(null_like(job.X.columns), first, min(plan.capacity, stop - first))
             faults += passes.load_inputs(plan, block, job.X, rows)
-            passes.forward(plan, block, params, folded, job.X, rows, None)
+            passes.forward(
+                plan, block, Member(params, derived, null_like(params)), job.X, rows, None
+            )
             head = passes.fill_head(plan, block, rows.count, False)
             finish_outputs(head)
             write_rows(job.out + (member * job.rows + first) * head.outputs, head, rows)
 
 
-class EvaluateJob(NamedTuple):
-    plan: Plan
-    scratch: Scratch  # a block, and `member_step` for each member of a group
-    table: Table
+class Population(NamedTuple):
     stored: Reals  # the candidates, or null to draw them
     noise: Noise
     start: int
-    members: int
+    size: int
     group: int  # candidates in a task, which share each block that it loads
-    member_step: int
+    step: int  # a member's own scratch: its draw, its derived values, and at `first_z` those
+    first_z: int  # -1 if each member does its own first layer
+
+
+class EvaluateJob(NamedTuple):
+    plan: Plan
+    scratch: Scratch  # a block, and then each member's own
+    table: Table
+    population: Population
     segment: int  # rows that are summed apart
     span: int  # rows in a task: whole segments
     sums: Doubles  # loss and rows right x candidates x segments, zeroed
 
 
+@inner
+def member_of(job: EvaluateJob, block: Any, leader: int, place: int) -> Member:
+    """The candidate at a place in the group that starts with `leader`."""
+    plan, population = job.plan, job.population
+    own = block + plan.size + place * population.step
+    first_z = own + population.first_z if population.first_z >= 0 else null_like(own)
+    if population.stored:
+        return Member(population.stored + (leader + place) * plan.n_params, own, first_z)
+    return Member(own, own + plan.n_params, first_z)
+
+
+@inner
+def score_block(job: EvaluateJob, block: Any, leader: int, members: int, rows: Rows) -> None:
+    plan, table, population = job.plan, job.table, job.population
+    first, offset = member_of(job, block, leader, 0), plan.layers[0].offset
+    if first.first_z:
+        in_place = bool(population.stored) and offset < plan.n_params
+        at = passes.locate(plan, first.params, first.derived, offset)
+        w = Matrix(at, plan.n_params if in_place else population.step, 1)
+        z = Matrix(first.first_z, population.step, plan.unit_step)
+        passes.first_layers(plan, block, w, z, members, rows.count)
+    segments = -(-table.size // job.segment)
+    sums = job.sums + (leader * segments + rows.first // job.segment)
+    for place in range(members):
+        passes.forward(plan, block, member_of(job, block, leader, place), table.X, rows, None)
+        loss, right = measure(passes.fill_head(plan, block, rows.count, bool(table.weight)))
+        sums[place * segments] += loss
+        sums[(population.size + place) * segments] += right
+
+
 @Kernel
 def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
     """A task is a group and a span of rows. Returns how many blocks of X were not finite."""
-    plan, table, block = job.plan, job.table, own_part(job.scratch, thread)
-    spans, segments = -(-table.size // job.span), -(-table.size // job.segment)
-    drawn = 0 if job.stored else plan.n_params  # a member's own memory: these, then its folded maps
-    ready, faults = -1, 0
+    plan, table, population, block = (
+        job.plan,
+        job.table,
+        job.population,
+        own_part(job.scratch, thread),
+    )
+    spans, ready, faults = -(-table.size // job.span), -1, 0
     while True:
         task = fetch_add(ticket, 1)
-        if task >= -(-job.members // job.group) * spans:
+        leader, start = task // spans * population.group, task % spans * job.span
+        members, stop = (
+            min(population.group, population.size - leader),
+            min(start + job.span, table.size),
+        )
+        if members <= 0:
             return faults
-        leader, start = task // spans * job.group, task % spans * job.span
-        stop = min(start + job.span, table.size)
+        for place in range(members if ready != leader else 0):
+            member = member_of(job, block, leader, place)
+            if not bool(population.stored):
+                draw(
+                    member.params,
+                    population.noise,
+                    population.start + leader + place,
+                    0,
+                    plan.n_params,
+                )
+            passes.derive(plan, block, member.params, member.derived)
+        ready = leader
         for first in range(start, stop, plan.capacity):
             rows = Rows(null_like(table.rows), first, min(plan.capacity, stop - first))
             faults += passes.load_inputs(plan, block, table.X, rows)
             passes.load_targets(plan, block, table, rows)
-            sums = job.sums + first // job.segment
-            for member in range(leader, min(leader + job.group, job.members)):
-                own = block + plan.size + (member - leader) * job.member_step
-                params = job.stored + member * plan.n_params if job.stored else own
-                if ready != leader:
-                    if drawn:
-                        draw(own, job.noise, job.start + member, 0, drawn)
-                    passes.fold(plan, block, params, own + drawn)
-                passes.forward(plan, block, params, own + drawn, table.X, rows, None)
-                loss, right = measure(passes.fill_head(plan, block, rows.count, bool(table.weight)))
-                sums[member * segments] += loss
-                sums[(job.members + member) * segments] += right
-            ready = leader
+            score_block(job, block, leader, members, rows)
 
 
 class DrawJob(NamedTuple):

@@ -14,7 +14,7 @@ from numbann.kernels.cpu.copying import (
     load_rows,
 )
 from numbann.kernels.cpu.heads import Head, pad_weights
-from numbann.kernels.cpu.plans import Plan
+from numbann.kernels.cpu.plans import COPY, DOTS, Plan
 from numbann.kernels.cpu.pointers import Indices, Integers, Reals, null_like
 from numbann.kernels.cpu.tiles import (
     ADD,
@@ -48,6 +48,12 @@ class Table(NamedTuple):
     size: int
 
 
+class Member(NamedTuple):
+    params: Any
+    derived: Any
+    first_z: Any  # null, unless `first_layers` has made it
+
+
 @inner
 def units(plan: Plan, block: Any, first: int) -> Matrix:
     """The block's values from one unit on, units x rows."""
@@ -78,13 +84,13 @@ def load_targets(plan: Plan, block: Any, table: Table, rows: Rows) -> None:
 
 
 @inner
-def sparse_affine(z: Matrix, w: Any, bias: Any, fan_out: int, X: Features, rows: Rows) -> None:
+def sparse_affine(z: Matrix, w: Matrix, bias: Any, fan_out: int, X: Features, rows: Rows) -> None:
     for r in range(rows.count):
         out, row = z.at + r * z.across, rows.picks[r] if rows.picks else rows.first + r
         for unit in range(fan_out):
             out[unit] = bias[unit] if bias else 0
         for k in range(X.starts[row], X.starts[row + 1]):
-            add_scaled(out, w + X.columns[k] * fan_out, X.values[k], fan_out)
+            add_scaled(out, w.at + X.columns[k] * w.down, X.values[k], fan_out)
 
 
 @inner
@@ -100,32 +106,38 @@ def sparse_gradient(
 
 
 @inner
-def locate(plan: Plan, params: Any, folded: Any, offset: int) -> Any:
-    """The maps that folding makes lie apart from the parameters."""
-    return params + offset if offset < plan.n_params else folded + (offset - plan.n_params)
+def locate(plan: Plan, params: Any, derived: Any, offset: int) -> Any:
+    return params + offset if offset < plan.n_params else derived + (offset - plan.n_params)
 
 
 @inner
-def fold(plan: Plan, block: Any, params: Any, folded: Any) -> None:
-    """W and b are one matrix in memory, so a merge is one product and then the second's bias."""
-    for index in range(len(plan.folds)):
-        f, none = plan.folds[index], null_like(params)
+def derive(plan: Plan, block: Any, params: Any, derived: Any) -> None:
+    """W and b are one matrix in memory, so a fold is one product and then the second's bias."""
+    for index in range(len(plan.derivations)):
+        d, none = plan.derivations[index], null_like(params)
         first, second = (
-            locate(plan, params, folded, f.first),
-            locate(plan, params, folded, f.second),
+            locate(plan, params, derived, d.first),
+            locate(plan, params, derived, d.second),
         )
-        merged = locate(plan, params, folded, f.merged)
-        c, a, b = Matrix(merged, f.n, 1), Matrix(first, f.k, 1), Matrix(second, f.n, 1)
-        if f.by_dots:
-            b = Matrix(block + plan.spare, 1, f.k)
-            copy_exactly(b, Matrix(second, f.n, 1), f.k, f.n)
-        product = Product(c, a, b, f.m, f.n, f.k, Matrix(none, 0, 1), STORE, none)
-        if f.by_dots:
+        result = locate(plan, params, derived, d.result)
+        c, a, b = Matrix(result, d.n, 1), Matrix(first, d.k, 1), Matrix(second, d.n, 1)
+        if d.kind == COPY:
+            copy_exactly(c, a, d.m, d.k)
+            continue
+        if d.kind == DOTS:
+            b = Matrix(block + plan.spare, 1, d.k)
+            copy_exactly(b, Matrix(second, d.n, 1), d.k, d.n)
+        product = Product(c, a, b, d.m, d.n, d.k, Matrix(none, 0, 1), STORE, none)
+        if d.kind == DOTS:
             multiply_by_dots(product)
         else:
             multiply(product)
-        for unit in range(f.n * plan.bias):
-            merged[(f.m - 1) * f.n + unit] += second[f.k * f.n + unit]
+        add_scaled(result + (d.m - 1) * d.n, second + d.k * d.n, 1, d.n * plan.bias)
+
+
+@inner
+def padded(plan: Plan, rows: int) -> int:
+    return (rows + plan.row_multiple - 1) & -plan.row_multiple
 
 
 @inner
@@ -133,15 +145,28 @@ def affine(plan: Plan, block: Any, index: int, w: Any, X: Features, rows: Rows, 
     """A layer's z, or with `relu` its ReLU. Returns whether the ReLU has been applied."""
     layer = plan.layers[index]
     z, none = units(plan, block, layer.target), null_like(w)
-    bias = w + layer.fan_in * layer.fan_out if plan.bias else none
+    bias = w + layer.fan_in * layer.step if plan.bias else none
     if index == 0 and X.starts:
-        sparse_affine(z, w, bias, layer.fan_out, X, rows)
+        sparse_affine(z, Matrix(w, layer.step, 1), bias, layer.fan_out, X, rows)
         return False
-    span = (rows.count + plan.row_multiple - 1) & -plan.row_multiple
-    a, b = Matrix(w, 1, layer.fan_out), units(plan, block, layer.source)
+    a, b, n = Matrix(w, 1, layer.step), units(plan, block, layer.source), padded(plan, rows.count)
     finish = tiles.RELU if relu else STORE
-    multiply(Product(z, a, b, layer.fan_out, span, layer.fan_in, Matrix(bias, 1, 0), finish, none))
+    multiply(Product(z, a, b, layer.fan_out, n, layer.fan_in, Matrix(bias, 1, 0), finish, none))
     return relu
+
+
+@inner
+def first_layers(plan: Plan, block: Any, w: Matrix, z: Matrix, members: int, rows: int) -> None:
+    """The first layer's z of several members at once, when one alone is too narrow for a tile.
+
+    `w` is members x parameters, and `z` members x units, each unit being a line of rows.
+    """
+    layer, none = plan.layers[0], null_like(w.at)
+    for unit in range(layer.fan_out):
+        c, a = Matrix(z.at + unit * z.across, z.down, 1), Matrix(w.at + unit, w.down, layer.step)
+        bias = Matrix(a.at + layer.fan_in * layer.step if plan.bias else none, w.down, 0)
+        b, n = units(plan, block, 0), padded(plan, rows)
+        multiply(Product(c, a, b, members, n, layer.fan_in, bias, STORE, none))
 
 
 @inner
@@ -157,15 +182,21 @@ def fill_head(plan: Plan, block: Any, rows: int, weighted: bool) -> Any:
 
 @inner
 def forward(
-    plan: Plan, block: Any, params: Any, folded: Any, X: Features, rows: Rows, mask: Dropout | None
+    plan: Plan, block: Any, member: Member, X: Features, rows: Rows, mask: Dropout | None
 ) -> None:
     """A `mask` of None compiles the pass without what only training needs."""
     for index in range(len(plan.layers)):
-        layer = plan.layers[index]
-        w, h = locate(plan, params, folded, layer.offset), units(plan, block, layer.target)
-        applied = affine(
-            plan, block, index, w, X, rows, layer.activation == RELU and layer.slopes < 0
+        layer, applied = plan.layers[index], False
+        w, h = (
+            locate(plan, member.params, member.derived, layer.offset),
+            units(plan, block, layer.target),
         )
+        if index == 0 and member.first_z:
+            for k in range(layer.fan_out * plan.unit_step):
+                h.at[k] = member.first_z[k]
+        else:
+            relu = layer.activation == RELU and layer.slopes < 0
+            applied = affine(plan, block, index, w, X, rows, relu)
         if layer.slopes < 0:
             if not applied and layer.activation != IDENTITY:
                 activate(layer.activation, h, layer.fan_out, rows.count)
@@ -205,7 +236,7 @@ def pass_back(plan: Plan, block: Any, index: int, w: Any, rows: int) -> None:
     finish, gate = RELU_GATE if before.activation == RELU else STORE, h.at
     if before.slopes >= 0:
         finish, gate = GATE, units(plan, block, before.slopes).at
-    span = (rows + plan.row_multiple - 1) & -plan.row_multiple
+    span = padded(plan, rows)
     a, no_bias = Matrix(w, layer.fan_out, 1), Matrix(null_like(w), 1, 0)
     product = Product(h, a, delta, layer.fan_in, span, layer.fan_out, no_bias, finish, gate)
     if plan.row_step == 1 or layer.fan_out == 1:

@@ -14,29 +14,36 @@ import numpy as np
 from numbann.kernels.cpu import target
 from numbann.kernels.cpu.heads import most_registers
 from numbann.kernels.cpu.pointers import array_of
-from numbann.kernels.folding import Folding
+from numbann.kernels.folding import plan_folding
 from numbann.kernels.formulas import ACTIVATION_CODES, HEAD_CODES
-from numbann.kernels.model import Array, Layer, Model
+from numbann.kernels.model import Layer, Model
 
-# `source`, `target` and `slopes` are the first units of the layer's places in the block. A layer
-# whose slope needs no storing has -1. `unit` counts the hidden units before this layer's.
-LAYER = np.dtype(
-    [(name, np.int64) for name in (*Layer._fields, "source", "target", "slopes", "unit")]
-)
-# A `folding.Product`: the offsets of its three maps, the sizes along them, and its kind of tile.
-FOLD = np.dtype(
-    [(name, np.int64) for name in ("first", "second", "merged", "m", "k", "n", "by_dots")]
-)
+
+def integers(*names: str) -> np.dtype[Any]:
+    return np.dtype([(name, np.int64) for name in names])
+
+
+# `step` parts the rows of W. `source`, `target` and `slopes` are the first units of the layer's
+# places in the block; a layer whose slope needs no storing has -1. `unit` counts the hidden units
+# before this layer's.
+LAYER = integers(*Layer._fields, "step", "source", "target", "slopes", "unit")
+# Something to work out from the parameters before the first block: first (m x k) @ second (k x n),
+# by either kind of tile, or a copy of first (m x k) with its rows n apart.
+DERIVATION = integers("kind", "first", "second", "result", "m", "k", "n")
+PRODUCT, DOTS, COPY = range(3)
 
 FAST_CACHE = 28 * 1024  # bytes that stay in any first-level cache
+ALIASING = 2048  # bytes: rows of W at a multiple of this share a cache set or two
+COPY_ROWS = 512  # the fewest that repay a copy of such a W
 
 
 class Plan(NamedTuple):
     """A network and the block that it works in. Offsets count elements of a thread's scratch."""
 
     layers: Annotated[Any, array_of(LAYER)]
-    folds: Annotated[Any, array_of(FOLD)]
+    derivations: Annotated[Any, array_of(DERIVATION)]
     n_params: int
+    derived: int  # values, whose offsets follow the parameters'
     bias: int
     head: int
     target_columns: int
@@ -48,9 +55,19 @@ class Plan(NamedTuple):
     z: int
     y: int
     weight: int
-    spare: int  # for a transposed copy of a layer
+    spare: int  # for a transposed copy of a layer's values or weights
     spare_step: int
     size: int
+
+
+class Use(NamedTuple):
+    """What a plan is for."""
+
+    rows: int  # that a thread takes at a stretch
+    sparse: bool
+    all_rows: int = 0  # if the parameters stay as they are for this many, it pays to fold them
+    training: bool = False  # keep every layer's values
+    dropout: bool = False
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -67,98 +84,111 @@ def line_step(count: int, dtype: np.dtype[Any]) -> int:
     return (round_up(count, per_line) // per_line | 1) * per_line
 
 
-def block_rows(model: Model, layers: Sequence[Layer], rows: int, training: bool) -> int:
+def units_fill_lanes(layers: Sequence[Layer], rows: int, vector: int) -> bool:
+    """Whether that wastes less than rows would. A tile of a single vector waits on its loads."""
+    if not vector // 2 < rows < 4 * vector:
+        return rows < vector
+    by_units = rows * sum((each.fan_in + 24) * round_up(each.fan_out, vector) for each in layers)
+    by_rows = max(round_up(rows, vector), 1.5 * vector) * sum(a * b for a, b, *_ in layers)
+    return 1.1 * by_units < by_rows
+
+
+def block_rows(layers: Sequence[Layer], dtype: np.dtype[Any], use: Use) -> int:
     """As many as stay in cache, but enough to repay reading the weights; then evened out."""
-    widths = [layers[0].fan_in, *(layer.fan_out for layer in layers)]
-    live = sum(widths) if training else max(a + b for a, b in pairwise(widths)) + 2
-    tile = 4 * lanes(model.dtype)
-    fitting = FAST_CACHE // (live * model.dtype.itemsize) // tile * tile
-    most = min(
-        most_registers(widths[-1]) * lanes(model.dtype),
-        max(fitting, round_up(128 if training else 64, tile)),
-    )
+    widths, tile = [layers[0].fan_in, *(layer.fan_out for layer in layers)], 4 * lanes(dtype)
+    live = sum(widths) if use.training else max(a + b for a, b in pairwise(widths)) + 2
+    fitting = FAST_CACHE // (live * dtype.itemsize) // tile * tile
+    most = min(most_registers(widths[-1]) * lanes(dtype), max(fitting, 128 if use.training else 64))
     if max(widths) * most > 2**24:
         most = tile
-    return round_up(-(-rows // -(-rows // most)), tile if rows > most else 2 * lanes(model.dtype))
+    return round_up(-(-use.rows // -(-use.rows // most)), tile if use.rows > most else tile // 2)
 
 
-def make_plan(
-    model: Model,
-    folding: Folding,
-    rows: int,
-    sparse: bool,
-    training: bool = False,
-    dropout: bool = False,
-) -> Plan:
-    """The plan for stretches of this many rows. Training keeps every layer's values."""
-    dtype, layers = model.dtype, folding.layers
-    vector = lanes(dtype)
-    units_in_lanes = sparse or (rows <= lanes(dtype) // 2)
-    capacity = min(rows, 32) if units_in_lanes else block_rows(model, layers, rows, training)
+def derive(model: Model, rows: int) -> tuple[list[tuple[int, ...]], list[Layer], list[int], int]:
+    """The derivations, the layers that are left with the steps of their W, and the values made."""
+    folding, vector, derivations = plan_folding(model, rows), lanes(model.dtype), []
+    for first, second, merged in folding.products:
+        m, k, n = first.fan_in + model.bias, first.fan_out, second.fan_out
+        kind = DOTS if 2 * n <= vector and k >= 4 * vector else PRODUCT
+        derivations.append((kind, first.offset, second.offset, merged.offset, m, k, n))
+    layers, steps, made = list(folding.layers), [], round_up(folding.extra, 16)
+    for index, (fan_in, fan_out, offset, _) in enumerate(layers):
+        steps.append(fan_out)
+        if (
+            rows >= COPY_ROWS
+            and 32 <= fan_in <= 4096
+            and fan_out * model.dtype.itemsize % ALIASING == 0
+        ):
+            m, steps[-1] = fan_in + model.bias, line_step(fan_out, model.dtype)
+            layers[index] = layers[index]._replace(offset=model.n_params + made)
+            derivations.append((COPY, offset, 0, layers[index].offset, m, fan_out, steps[-1]))
+            made += m * steps[-1]
+    return derivations, layers, steps, made
 
+
+def place_layers(layers: Sequence[Layer], use: Use, multiple: int) -> tuple[list[Any], int]:
+    """Each layer's source, target, slopes and unit, and the units that they take in all."""
     end = 0
 
     def place(units: int) -> int:
         """One more unit than asked for: that of ones, which gives the bias its gradient."""
         nonlocal end
-        start, end = end, end + round_up(units + 1, vector if units_in_lanes else 1)
+        start, end = end, end + round_up(units + 1, multiple)
         return start
 
-    source = place(0 if sparse else layers[0].fan_in)
-    if training:
-        targets = [place(layer.fan_out) for layer in layers]
+    sources = [place(0 if use.sparse else layers[0].fan_in)]
+    if use.training:
+        sources += [place(layer.fan_out) for layer in layers]
     else:  # two places, in turn
         turns = [place(max((each.fan_out for each in layers[k::2]), default=0)) for k in (0, 1)]
-        targets = [turns[k % 2] for k in range(len(layers))]
-    table, unit = np.empty(len(layers), LAYER), 0
-    for k, (layer, place_of) in enumerate(zip(layers, targets, strict=True)):
-        hidden = training and k + 1 < len(layers)
-        stored = hidden and (dropout or layer.activation not in ("identity", "relu"))
-        slopes = place(layer.fan_out) if stored else -1
-        table[k] = (*layer[:3], ACTIVATION_CODES[layer.activation], source, place_of, slopes, unit)
-        source, unit = place_of, unit + layer.fan_out
+        sources += [turns[k % 2] for k in range(len(layers))]
+    places, unit = [], 0
+    for k, layer in enumerate(layers):
+        hidden = use.training and k + 1 < len(layers)
+        stored = hidden and (use.dropout or layer.activation not in ("identity", "relu"))
+        places.append((*sources[k : k + 2], place(layer.fan_out) if stored else -1, unit))
+        unit += layer.fan_out
+    return places, end
 
-    head_step = line_step(capacity, dtype)
-    if units_in_lanes:
-        unit_step, row_step = 1, line_step(end, dtype)
+
+def make_plan(model: Model, use: Use) -> Plan:
+    dtype, vector = model.dtype, lanes(model.dtype)
+    derivations, layers, steps, derived = derive(model, use.all_rows)
+    by_units = use.sparse or units_fill_lanes(layers, use.rows, vector)
+    capacity = min(use.rows, 32) if by_units else block_rows(layers, dtype, use)
+    places, units = place_layers(layers, use, vector if by_units else 1)
+    table = [
+        (*layer[:3], ACTIVATION_CODES[layer.activation], step, *place)
+        for layer, step, place in zip(layers, steps, places, strict=True)
+    ]
+
+    head_step, spare_step = line_step(capacity, dtype), line_step(max(model.sizes[1:]), dtype)
+    if by_units:
+        unit_step, row_step = 1, line_step(units, dtype)
         z = capacity * row_step
         y = z + model.sizes[-1] * head_step
     else:
-        unit_step, row_step, z, y = head_step, 1, targets[-1] * head_step, end * head_step
+        unit_step, row_step, z, y = head_step, 1, places[-1][1] * head_step, units * head_step
     weight = y + model.target_columns * head_step
-    spare, spare_step = weight + head_step, line_step(max(model.sizes[1:]), dtype)
-    folds = fold_table(model, folding)
-    if training:
-        size = spare + (0 if units_in_lanes else capacity * spare_step)
-    else:
-        size = spare + round_up(
-            int((folds["by_dots"] * folds["k"] * folds["n"]).max(initial=0)), 16
-        )
+    spare = [k * n for kind, *_, k, n in derivations if kind == DOTS]
+    spare.append(capacity * spare_step if use.training and not by_units else 0)
     return Plan(
-        table,
-        folds,
-        model.n_params,
-        model.bias,
-        HEAD_CODES[model.output, model.loss],
-        model.target_columns,
-        capacity,
-        1 if units_in_lanes else lanes(dtype),
-        unit_step,
-        row_step,
-        head_step,
-        z,
-        y,
-        weight,
-        spare,
-        spare_step,
-        size,
+        layers=np.array(table, LAYER),
+        derivations=np.array(derivations, DERIVATION),
+        n_params=model.n_params,
+        derived=derived,
+        bias=model.bias,
+        head=HEAD_CODES[model.output, model.loss],
+        target_columns=model.target_columns,
+        capacity=capacity,
+        row_multiple=1 if by_units else vector,
+        unit_step=unit_step,
+        row_step=row_step,
+        head_step=head_step,
+        z=z,
+        y=y,
+        weight=weight,
+        spare=weight + head_step,
+        spare_step=spare_step,
+        size=weight + head_step + round_up(max(spare), 16),
     )
-
-
-def fold_table(model: Model, folding: Folding) -> Array:
-    table, vector = np.empty(len(folding.products), FOLD), lanes(model.dtype)
-    for row, (first, second, merged) in enumerate(folding.products):
-        m, k, n = first.fan_in + model.bias, first.fan_out, second.fan_out
-        narrow = 2 * n <= vector and k >= 4 * vector
-        table[row] = first.offset, second.offset, merged.offset, m, k, n, narrow
-    return table

@@ -20,7 +20,7 @@ _WIDE = (4, 2) if target.REGISTERS == 32 else (2,)
 BROADCAST_TILES = ((6, _WIDE), (4, (3, 2)), (2, (4, 2)), (1, (8, 4, 2)))
 # Columns, and the lines that go with them.
 DOT_TILES = ((4, (3, 2, 1)), (2, (4, 1)), (1, (4, 1)))
-SLAB = 96
+SLAB_BYTES = 384
 
 
 class Matrix(NamedTuple):
@@ -40,7 +40,7 @@ class Product(NamedTuple):
     m: Any
     n: Any
     k: Any
-    bias: Matrix  # one of its steps is 0 and the other 1; null for none
+    bias: Matrix  # null for none; `across` is 0 or 1
     finish: Any
     gate: Any
 
@@ -93,7 +93,7 @@ def broadcast_tile(p: Product, i: Value, j: Value, lines: int, width: int, mask:
         for per_line in simd.either(p.bias.across == 0):
             for line, part in product(range(lines), range(width)):
                 if per_line:
-                    sums[line][part].value = p.bias.at[i + line].spread(lanes)
+                    sums[line][part].value = p.bias.at[p.bias.down * (i + line)].spread(lanes)
                 else:
                     start = address(p.bias, i + line, 0) + j + part * lanes
                     sums[line][part].value = start.load(lanes, mask)
@@ -109,10 +109,23 @@ def broadcast_tile(p: Product, i: Value, j: Value, lines: int, width: int, mask:
     finish(p, i, j, sums, mask)
 
 
+def prefetch_next_slab(p: Product, i: Value, lines: int) -> None:
+    """Tiles walk down the columns of a W, a pattern that no processor foresees.
+
+    So each strip of a large one fetches its share of the memory that comes next.
+    """
+    per_line = target.CACHE_LINE // simd.bytes_of(p.a.at.kind)
+    with when((p.a.down == 1) & (p.k * p.m > 256 * per_line)):
+        share = p.a.at + (p.m + i) * p.k
+        for offset in loop(0, p.k * lines, per_line):
+            (share + offset).prefetch()
+
+
 def broadcast_product(p: Product) -> None:
     lanes, lines_done = p.c.at.lanes, Variable(simd.index(0))
     for lines, widths in BROADCAST_TILES:
         for i in spans(lines_done, p.m, lines):
+            prefetch_next_slab(p, i, lines)
             done = Variable(simd.index(0))
             for width in (*widths, 1):
                 for j in spans(done, p.n, width * lanes):
@@ -188,7 +201,8 @@ def multiply(p: Product) -> None:
     p = oriented(p)
     # A long sum goes in slabs that stay in cache, each starting from the last one's c.
     resumable = (p.finish == STORE) | (p.finish == RELU)
-    depth = select(resumable & (p.k > SLAB * 3 // 2), SLAB, p.k)
+    slab_depth = SLAB_BYTES // simd.bytes_of(p.c.at.kind)
+    depth = select(resumable & (p.k > slab_depth * 3 // 2), slab_depth, p.k)
     for first in loop(0, p.k, depth):
         slab = p._replace(
             a=p.a._replace(at=address(p.a, 0, first)),

@@ -14,9 +14,17 @@ from numbann.kernels.cpu.compiler import inner
 from numbann.kernels.cpu.copying import Rows
 from numbann.kernels.cpu.heads import differentiate, finish_outputs, measure, weigh_errors
 from numbann.kernels.cpu.launcher import Kernel
-from numbann.kernels.cpu.passes import Table
+from numbann.kernels.cpu.passes import Member, Table
 from numbann.kernels.cpu.plans import Plan
-from numbann.kernels.cpu.pointers import Bytes, Doubles, Indices, Integers, Reals, array_of
+from numbann.kernels.cpu.pointers import (
+    Bytes,
+    Doubles,
+    Indices,
+    Integers,
+    Reals,
+    array_of,
+    null_like,
+)
 from numbann.kernels.cpu.randomness import Order, permute, shuffle, stream_key
 from numbann.kernels.cpu.scratch import Scratch, own_part
 from numbann.kernels.cpu.update import Parameters, Step, update
@@ -61,7 +69,7 @@ class Team(NamedTuple):
 
 class Vectors(NamedTuple):
     params: Reals
-    moments: Reals  # two, padded to `shard_step`; under NO_UPDATE, receives the mean gradient
+    moments: Reals  # two, padded to `shard_step`
     gradients: Reals
     best: Reals
 
@@ -113,7 +121,7 @@ def run_shard(job: TrainJob, shard: int, block: Any, learning: bool) -> None:
         mask = Dropout(
             board[b.DROPOUT_KEY], state.drop_threshold, 1 / (1 - state.dropout), in_batch
         )
-        passes.forward(plan, block, params, params, table.X, rows, mask)
+        passes.forward(plan, block, Member(params, params, null_like(params)), table.X, rows, mask)
         head = passes.fill_head(plan, block, rows.count, bool(table.weight))
         if learning:
             loss += differentiate(head)
@@ -224,12 +232,13 @@ def start_batch(job: TrainJob, block: Any) -> None:
 
 @inner
 def report_gradient(job: TrainJob) -> None:
-    state, cuts, vectors = job.record[0], job.team.cuts, job.vectors
+    """Leave the mean gradient in the first shard's."""
+    state, cuts, gradient = job.record[0], job.team.cuts, job.vectors.gradients
     size, scale = cuts.training.plan.n_params, 1 / (state.rows * state.mean_weight)
     for shard in range(1, job.team.board[b.SHARDS]):
-        passes.add_scaled(vectors.gradients, vectors.gradients + shard * cuts.shard_step, 1, size)
+        passes.add_scaled(gradient, gradient + shard * cuts.shard_step, 1, size)
     for k in range(size):
-        vectors.moments[k] = vectors.gradients[k] * scale
+        gradient[k] *= scale
     state.loss_sum, state.status = job.team.figures[b.BATCH_LOSS], run.FINISHED
 
 

@@ -14,11 +14,10 @@ from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.cpu import tables
 from numbann.kernels.cpu.board import BOARD, MOST_TASKS
 from numbann.kernels.cpu.launcher import launch, thread_count
-from numbann.kernels.cpu.plans import line_step, make_plan, round_up
+from numbann.kernels.cpu.plans import Use, line_step, make_plan, round_up
 from numbann.kernels.cpu.randomness import TWISTER_WORDS
 from numbann.kernels.cpu.scratch import make_scratch
 from numbann.kernels.cpu.train import Course, Cuts, train
-from numbann.kernels.folding import Folding
 from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array, Model, aligned_empty
 from numbann.kernels.operands import Data
@@ -56,20 +55,18 @@ def cut_up(
 ) -> Sizing:
     """`batch` and `validation` are what `shape_of` gives."""
     (rows, nonzeros), count = batch, model.n_params
-    cost, unfolded = row_cost(model.layers, nonzeros), Folding((), model.layers, 0)
+    cost = row_cost(model.layers, nonzeros)
     by_rows = max(min(2, rows // 16), rows // SHARD_ROWS)
     by_size = rows * cost // (4 * count)  # below the others only for sparse rows
     most = min(MOST_SHARDS, max(2, SHARDED_PARAMS // count))
     shards = power_of_two_up_to(min(most, by_rows, by_size, rows * cost // SHARD_WORK))
     parts = power_of_two_up_to(min(count // PART_PARAMS, MOST_TASKS, max(shards, count // 2**16)))
-    plan = make_plan(model, unfolded, -(-rows // shards), nonzeros is not None, True, dropout)
+    plan = make_plan(model, Use(-(-rows // shards), nonzeros is not None, 0, True, dropout))
     stretch = round_up(int(STRETCH_WORK / cost) + 1, shards * round_up(plan.capacity, 16))
     checking, checks = plan, 0
     if validation[0]:
         checks = power_of_two_up_to(min(MOST_TASKS, validation[0] * cost // (4 * SHARD_WORK)))
-        checking = make_plan(
-            model, unfolded, -(-validation[0] // checks), validation[1] is not None
-        )
+        checking = make_plan(model, Use(-(-validation[0] // checks), validation[1] is not None))
     is_weight, step = np.append(model.is_weight, np.zeros(16, bool)), line_step(count, model.dtype)
     cuts = Cuts(Course(plan, shards), Course(checking, checks), stretch, parts, is_weight, step)
     scratch = max(plan.size, checking.size) * model.dtype.itemsize
@@ -150,7 +147,7 @@ def mean_gradient(model: Model, params: Array, data: Data) -> tuple[float, Array
         data.total_weight,
         np.frombuffer(bytearray(GRADIENT_ONLY), STATE),
     )
-    state, gradient = record[0], np.empty_like(params)
+    state = record[0]
     state["rows"] = state["batch_size"] = rows
     state["mean_weight"] = total / rows
     cuts, cost, size, _ = cut_up(model, shape_of(data), shape_of(None), False)
@@ -160,7 +157,7 @@ def mean_gradient(model: Model, params: Array, data: Data) -> tuple[float, Array
     )
     job = (
         (cuts, make_scratch(size, threads), board, board, threads, 1),
-        (params, gradient, gradients, None),
+        (params, None, gradients, None),
         tables.table(data),
         tables.table(None),
         (None, None, None, 0, None),
@@ -169,4 +166,6 @@ def mean_gradient(model: Model, params: Array, data: Data) -> tuple[float, Array
     )
     for _ in range(0, rows, cuts.stretch):  # between stretches, Python sees Ctrl-C
         faults = train.run(model.dtype, job, threads)
+    gradient = gradients[: len(params)]
+    gradient = gradient.copy() if cuts.training.shards > 1 else gradient
     return float(state["loss_sum"]) / total, gradient, faults

@@ -91,19 +91,20 @@ class Fitting:
         generator: np.random.RandomState | None = None,
     ) -> None:
         self.estimator, self.incremental = estimator, incremental
+        self.memo = {} if memo is None else memo
         with UnchangedOnError(estimator):
             check_parameters(estimator)
             self.fresh = "coefs_" not in vars(estimator) or not (
                 incremental or estimator.warm_start
             )
             self.problem = self._pose(
-                self._read(X, y, memo), extras, generator or generator_for(estimator)
+                self._read(X, y), extras, generator or generator_for(estimator)
             )
             kind = Lbfgs if estimator.solver == "lbfgs" else Stochastic
             self.solver: Lbfgs | Stochastic = kind(estimator, self.problem, incremental)
 
-    def _read(self, X: Any, y: Any, memo: dict[Any, Any] | None) -> Examples:
-        estimator, known = self.estimator, vars(self.estimator)
+    def _read(self, X: Any, y: Any) -> Examples:
+        estimator, known, memo = self.estimator, vars(self.estimator), self.memo
         if self.fresh and not self.incremental:
             for name in [
                 name
@@ -111,7 +112,7 @@ class Fitting:
                 if name.endswith("_") or name in ("_network", "_optimizer", *READ)
             ]:
                 del known[name]
-        if memo is None or not self.fresh:
+        if self.incremental or not self.fresh:
             examples: Examples = estimator._read(X, y, self.fresh, not self.incremental)
             return examples
         key = type(estimator), estimator.dtype
@@ -221,6 +222,10 @@ class Fitting:
         # The training loss is at hand, and mostly settles the matter without a pass over the data.
         if constant == 0 or loss < 0.8 * constant * self.problem.loss_scale:
             return
+        key = type(backend), id(data.X)
+        if key not in self.memo:  # a GPU gets the rows once for all the fits that share them
+            self.memo[key] = backend.place(data).X
+        data = data._replace(X=self.memo[key])
         if not backend.evaluate(params[None], data).loss[0] < BARELY_BETTER * constant:
             warnings.warn(
                 "The fitted model is no better than a constant prediction. Standardise X, or try "

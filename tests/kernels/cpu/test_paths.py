@@ -86,3 +86,30 @@ def test_extreme_logits_on_many_rows(outputs):
     for params in (np.zeros(outputs), np.linspace(-1e38, 1e38, outputs)):
         net.params = reference.params = params
         assert_close(net.score(np.sign(X), y), reference.score(np.sign(X), y), "float32")
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("sizes", "activation", "rows"),
+    [
+        ([40, 1], "relu", 700),  # members share the tiles of a narrow first layer
+        ([200, 3, 5], "relu", 77),
+        ([33, 40, 2], "identity", 300),  # ... also of one that folding made
+        ([33, 512, 3], "tanh", 600),  # a W whose rows would share cache sets is copied
+        ([300, 290, 100], "relu", 13),  # wide layers fill the lanes better than these rows
+    ],
+)
+@pytest.mark.parametrize("bias", [True, False])
+def test_shapes_with_a_plan_of_their_own(sizes, activation, rows, dtype, bias):
+    settings = {"activation": activation, "output": "identity", "dtype": dtype, "bias": bias}
+    net, reference, X, y, _ = problem("cpu", sizes, rows, **settings)
+    assert_close(net.forward(X), reference.forward(X), dtype)
+    assert_close(*(each.loss_and_gradient(X, y)[1] for each in (net, reference)), dtype)
+    candidates = net.sample(67, random_state=0)
+    losses = net.evaluate(candidates, X, y).loss
+    assert_close(losses, reference.evaluate(candidates, X, y).loss, dtype)
+    assert (
+        net.search(X, y, n_candidates=67, random_state=0).loss
+        == losses.min()
+        == net.score(X, y).loss
+    )
