@@ -153,8 +153,8 @@ def targets(y: Any, backend: Backend, rows: int, name: str) -> Array:
         raise ValueError(
             f"{name} must have shape {wanted}, {what} for each row of X, not {given.shape}"
         )
-    y = cast(given, model.dtype, name)
-    low, high = backend.extremes(y)
+    values = cast(given, model.dtype, name)
+    low, high = backend.extremes(values)
     if not -math.inf < low <= high < math.inf:
         raise NonFiniteError.of(name, model.dtype)
     if model.output == "softmax" and given.dtype.kind == "f" and (given != np.floor(given)).any():
@@ -167,7 +167,7 @@ def targets(y: Any, backend: Backend, rows: int, name: str) -> Array:
         )
     if model.loss == "poisson" and low < 0:
         raise ValueError(f"{name} contains the negative target {low:g}; Poisson loss needs y >= 0")
-    return y.reshape(rows, columns)
+    return values.reshape(rows, columns)
 
 
 def row_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> Array:

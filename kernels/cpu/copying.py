@@ -30,10 +30,11 @@ class Rows(NamedTuple):
 
 
 def row_number(rows: Rows, row: Value) -> Value:
-    number: Variable = Variable(row + rows.first)
+    number = Variable(row + rows.first)
     with simd.when(rows.picks.exists):
         number.value = rows.picks[row].to(INDEX)
-    return number.value
+    picked: Value = number.value
+    return picked
 
 
 def transposed(pieces: list[Value]) -> list[Value]:

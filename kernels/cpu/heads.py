@@ -34,8 +34,8 @@ class Head(NamedTuple):
     z: Pointer
     y: Pointer
     weight: Pointer  # 0 in the padding
-    weighted: Value  # if not, each row's is 1
-    step: Value
+    weighted: Any  # if not, each row's is 1
+    step: Any
     outputs: Any
     rows: Any
 
@@ -52,7 +52,8 @@ class Strip:
         return loop(first, self.head.outputs)
 
     def load(self, at: Pointer, unit: Value | int = 0) -> Value:
-        return (at + self.row + self.head.step * simd.index(unit)).load(self.lanes)
+        line: Pointer = at + self.head.step * unit
+        return (line + self.row).load(self.lanes)
 
     def replace(self, unit: Value | int, value: Value) -> None:
         (self.head.z + self.row + self.head.step * unit).store(value)

@@ -104,7 +104,7 @@ def block_rows(layers: Sequence[Layer], dtype: np.dtype[Any], use: Use) -> int:
     return round_up(-(-use.rows // -(-use.rows // most)), tile if use.rows > most else tile // 2)
 
 
-def derive(model: Model, rows: int) -> tuple[list[tuple[int, ...]], list[Layer], list[int], int]:
+def derive(model: Model, rows: int) -> tuple[list[Any], list[Layer], list[int], int]:
     """The derivations, the layers that are left with the steps of their W, and the values made."""
     folding, vector, derivations = plan_folding(model, rows), lanes(model.dtype), []
     for first, second, merged in folding.products:
