@@ -10,6 +10,7 @@ UNIT, OUTPUT, ROW = (
     24,
     32,
 )  # what reading or activating a unit, an output's loss and a row are worth
+UPDATE = 32  # the optimiser's step for one parameter
 SPARSE = 4  # a sparse multiply-add, in dense ones
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from numbann.kernels.cost import UPDATE, nonzeros_per_row, row_cost
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, key_words
 
@@ -130,6 +131,10 @@ class Run:
         settings["mean_weight"] = data.total_weight / rows
         settings["validation_weight"] = 0.0 if validation is None else validation.total_weight
         settings["drop_threshold"] = int(settings.get("dropout", 0) * 2**32)
+        # Of training on one row, with its shares of the update and of the validation.
+        cost = row_cost(model.layers, nonzeros_per_row(data.X))
+        checked = 0 if validation is None else validation.size
+        self.row_cost = cost * (3 + checked / rows) + UPDATE * len(params) / settings["batch_size"]
         self.record = new_record(settings)
         self.state: State = self.record[0]  # a view
         self.best = params.copy() if settings.get("watch", NOTHING) >= VALIDATION_LOSS else None

@@ -47,8 +47,8 @@ def number(value: object, name: str, least: float = -math.inf, below: float = ma
     return checked
 
 
-def positive(value: object, name: str) -> float:
-    if (checked := number(value, name)) <= 0:
+def positive(value: object, name: str, below: float = math.inf) -> float:
+    if (checked := number(value, name, below=below)) <= 0:
         raise ValueError(f"{name} must be above 0, not {value}")
     return checked
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbann import inputs
-from numbann.arguments import choice, number
+from numbann.arguments import choice
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array
 from numbann.kernels.operands import Data, Draws, Matrix
@@ -99,8 +99,6 @@ def evolve(
     monitor: Monitor,
 ) -> EvolutionResult:
     """Run `monitor.total` generations from `params`, which holds the best so far throughout."""
-    number(noise, "noise", below=LARGEST_MOVE)
-    number(step, "step", below=LARGEST_MOVE)
     model, generations, schedule = backend.model, monitor.total, Cosine(step)
     scale, mean = model.initial_scale(), params.copy()
     spread, moments = scale * noise, np.zeros((2, len(params)), model.dtype)

@@ -34,6 +34,12 @@ def from_objects(array: Array, name: str) -> Array:
         raise TypeError(f"{name} contains a missing value or a non-number: {error}") from None
 
 
+def is_table(X: Any) -> bool:
+    """Whether X is a host matrix, within the limit, whose rows can be sliced."""
+    sliceable = isinstance(X, np.ndarray) or hasattr(type(X), "iloc")
+    return sliceable and X.ndim == 2 and len(X) <= MAX_ROWS
+
+
 def from_pandas(table: Any) -> Any:
     """Left to itself, a frame that mixes numbers and booleans goes by way of Python objects."""
     if table.ndim == 2 and len(table) > 1000:
@@ -50,6 +56,8 @@ def numeric(value: Any, name: str) -> Array:
         return value
     if hasattr(type(value), "iloc"):
         value = from_pandas(value)
+    elif hasattr(type(value), "tocsr"):  # targets or one row: a sparse X never comes here
+        value = value.toarray()
     elif isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise ValueError(f"{name} contains masked (missing) values")
     try:
@@ -135,7 +143,7 @@ def rows_or_row(X: Any, backend: Backend) -> tuple[Matrix, bool]:
 
 
 def candidate_matrix(candidates: Any, backend: Backend) -> Matrix:
-    """Values that are not finite stay: such a candidate gets a loss that cannot win."""
+    """Values that are not finite stay: such a candidate is scored, and cannot win."""
     model, borrowed = backend.model, backend.borrow(candidates, "candidates")
     matrix = numeric(candidates, "candidates") if borrowed is None else borrowed
     check_shape(matrix.shape, model.n_params, "candidates", "this network's parameters")
@@ -162,7 +170,7 @@ def targets(y: Any, backend: Backend, rows: int, name: str) -> Array:
     top = {"softmax": model.sizes[-1] - 1, "sigmoid": 1}.get(model.output)
     if top is not None and not 0 <= low <= high <= top:
         raise ValueError(
-            f"{name} contains the label {low if low < 0 else high:g}, "
+            f"{name} contains the label {low if low < 0 else high:.8g}, "
             f"which is out of the range 0 to {top} of this {model.output} output"
         )
     if model.loss == "poisson" and low < 0:
@@ -182,7 +190,7 @@ def row_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> A
 
 def rescaled(weight: Array, dtype: np.dtype[Any]) -> Array:
     """Only the ratios of weights matter, so bring the largest to 1, far from the dtype's limits."""
-    return np.asarray(weight / weight.max(), dtype)
+    return np.asarray(np.divide(weight, weight.max(), out=np.empty(len(weight), dtype)))
 
 
 def dataset(

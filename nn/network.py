@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -12,13 +13,15 @@ from numbann import arguments, distributions, evolution, inputs, search, storage
 from numbann.arguments import Seed, integer, positive
 from numbann.distributions import Distribution
 from numbann.kernels import BACKENDS, open_backend
-from numbann.kernels.interface import Backend, BackendUnavailableError
+from numbann.kernels.interface import Backend, BackendUnavailableError, NonFiniteError
 from numbann.kernels.model import Array, Model, aligned_empty
 from numbann.kernels.operands import Scores
 from numbann.kernels.run import VALIDATION_LOSS, Run
 from numbann.optimizers import Adam, Optimizer
 from numbann.progress import Callback, Monitor
 from numbann.views import Views
+
+CHUNK = 2**22  # values in a temporary array
 
 
 class Score(NamedTuple):
@@ -75,8 +78,15 @@ class Network:
         generator = arguments.generator(random_state)
         if not isinstance(random_state, int | np.integer | None):  # share no state with the caller
             generator = np.random.default_rng(generator.integers(2**63))
-        params = generator.uniform(-1, 1, model.n_params) * model.initial_scale()
-        self._assemble(model, params, generator, backend)
+        try:
+            self._assemble(model, model.initial_scale(), generator, backend)
+        except MemoryError:
+            raise ValueError(
+                f"sizes gives {model.n_params:,} parameters, which do not fit in memory"
+            ) from None
+        for start in range(0, model.n_params, CHUNK):
+            part = self._params[start : start + CHUNK]
+            part *= generator.uniform(-1, 1, len(part))
 
     @classmethod
     def _of(cls, model: Model, params: Array | float, backend: str) -> Self:
@@ -92,17 +102,18 @@ class Network:
         self._params = aligned_empty(model.n_params, model.dtype)
         self._params[:] = params
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return storage.describe(self._model), self._params, self._generator, self.backend
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_model": storage.describe(self._model)}
+        return {name: value for name, value in state.items() if not isinstance(value, Backend)}
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        description, params, generator, backend = state
-        model = arguments.architecture(**description)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        parts = arguments.architecture(**state["_model"]), self._params, deepcopy(self._generator)
         try:
-            self._assemble(model, params, generator, backend)
+            self._assemble(*parts, self.backend)
         except BackendUnavailableError as error:
             warnings.warn(f"This network now uses backend='cpu'. {error}", stacklevel=2)
-            self._assemble(model, params, generator, "cpu")
+            self._assemble(*parts, "cpu")
 
     def __repr__(self) -> str:
         settings = storage.describe(self._model) | {"backend": self.backend}
@@ -201,11 +212,16 @@ class Network:
         """The outputs after the output function: rows x outputs, or 1-D for a 1-D row."""
         return self._outputs(self._backend, X)
 
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: Any) -> Array:
         """Class indices (softmax; a tie goes to the first), 0 or 1 (sigmoid), or values.
 
         The result has the shape that `y` has: 1-D for softmax and for a single output.
         """
+        step = CHUNK // self.sizes[-1] + 1
+        if (
+            self.output == "softmax" and inputs.is_table(X) and len(X) > step
+        ):  # not all logits at once
+            return np.concatenate([self.predict(X[k : k + step]) for k in range(0, len(X), step)])
         if self._model.classifies:
             logits = self._outputs(self._logit_backend, X)
             if self.output == "softmax":
@@ -353,7 +369,8 @@ class Network:
         backend = self._backend
         monitor = Monitor(integer(generations, "generations"), "generations", progress, callback)
         pairs = (integer(population, "population", least=2, most=2**24) + 1) // 2
-        noise, step = positive(noise, "noise"), positive(step, "step")
+        limit = evolution.LARGEST_MOVE
+        noise, step = positive(noise, "noise", limit), positive(step, "step", limit)
         judge = evolution.make_judge(backend, objective, X, y, sample_weight)
         key = self._key(random_state)
         return evolution.evolve(backend, self._params, judge, key, pairs, noise, step, monitor)
@@ -403,7 +420,8 @@ class Network:
         Raises
         ------
         ValueError
-            If training diverges. `params` then holds the last finite parameters.
+            If training diverges. `params` then holds the last finite parameters, or with
+            `patience` the best.
         """
         backend = self._backend
         if not isinstance(optimizer, Optimizer):
@@ -417,6 +435,8 @@ class Network:
             "dropout": arguments.number(dropout, "dropout", least=0, below=1),
         }
         monitor = Monitor(epochs, "epochs", progress, callback)
+        if not np.isfinite(backend.extremes(self._params)).all():
+            raise NonFiniteError.of("params", self.dtype)
         data = inputs.training_set(backend, X, y, sample_weight)
         if validation is not None:
             settings["validation"] = inputs.validation_set(backend, validation)

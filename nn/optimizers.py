@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 from numbann.arguments import flag, number, positive
@@ -26,6 +27,19 @@ class Cosine:
         return self.end + (self.start - self.end) * (1 + math.cos(math.pi * progress)) / 2
 
 
+def checked_rate(schedule: Callable[[float], Any], progress: float) -> float:
+    rate = schedule(progress)
+    if type(rate) is float and 0 <= rate < math.inf:
+        return rate
+    rate = rate.item() if getattr(rate, "shape", None) == () else rate
+    try:
+        return number(rate, "the rate", least=0)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"learning_rate must return finite numbers from 0 up, not {rate!r}"
+        ) from None
+
+
 @dataclass(frozen=True)
 class Optimizer:
     """What the optimisers share. They hold no state, so one can serve many fits."""
@@ -46,7 +60,7 @@ class Optimizer:
             "weight_decay": number(self.weight_decay, "weight_decay", least=0),
         }
         if callable(rate):
-            return settings | {"schedule": rate}
+            return settings | {"schedule": partial(checked_rate, rate)}
         return settings | {"rate": number(rate, "learning_rate", least=0)}
 
 

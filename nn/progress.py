@@ -1,7 +1,7 @@
 """Cuts long work into slices, between which Python shows progress and sees Ctrl-C."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
@@ -23,13 +23,22 @@ class Progress(NamedTuple):
 Callback = Callable[[Progress], bool | None] | None
 
 
-def slice_sizes(cost: float, most: float) -> Iterator[int]:
-    """How many items of about `cost` multiply-adds to do next, learnt from how long each took."""
-    size = FIRST_SLICE / cost
-    while True:
-        size, start = max(1, min(size, most)), perf_counter()
-        yield int(size)
-        size *= min(8, SLICE_SECONDS / (perf_counter() - start + 1e-9))
+class Pace:
+    """How many items of about `cost` multiply-adds to do next. Do them inside `with pace`."""
+
+    def __init__(self, cost: float, most: int) -> None:
+        self.most, self.wanted = most, FIRST_SLICE / cost
+
+    @property
+    def size(self) -> int:
+        return int(max(1, min(self.wanted, self.most)))
+
+    def __enter__(self) -> None:
+        self.start = perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        factor = min(8, SLICE_SECONDS / (perf_counter() - self.start + 1e-9))
+        self.wanted = max(1, min(self.wanted, self.most)) * factor
 
 
 def is_watched(stream: Any) -> bool:

@@ -12,7 +12,7 @@ from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, Draws, Matrix, Scores
-from numbann.progress import FIRST_SLICE, Monitor, slice_sizes
+from numbann.progress import FIRST_SLICE, Monitor, Pace
 
 LARGEST_SLICE = 2**15  # candidates, which bounds a search's memory
 SHARD_WORK = 1e11  # multiply-adds: a second or two of one core
@@ -48,11 +48,13 @@ def scored_slices(
 ) -> Iterator[tuple[int, Scores]]:
     """The scores of consecutive slices, each with the index of its first candidate."""
     start, total = 0, len(candidates)
-    sizes = slice_sizes(candidate_cost(backend.model, data), LARGEST_SLICE)
+    pace = Pace(candidate_cost(backend.model, data), LARGEST_SLICE)
     while start < total:
-        stop = min(total, start + next(sizes))
+        stop = min(total, start + pace.size)
         part = candidates if stop - start == total else candidates[start:stop]
-        yield start, backend.evaluate(part, data)
+        with pace:
+            scores = backend.evaluate(part, data)
+        yield start, scores
         start = stop
 
 
@@ -75,7 +77,17 @@ def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first:
     """For each slice, the candidates done so far and the slice's contenders."""
     for start, scores in scored_slices(backend, candidates, backend.place(data)):
         stop = start + len(scores.loss)
-        yield stop, Improvements(np.arange(first + start, first + stop), *scores)
+        part = Improvements(np.arange(first + start, first + stop), *scores)
+        # An infinite bias can hide behind a ReLU. Such a candidate must not reach `params`.
+        while not isinstance(candidates, Draws) and (
+            spoilt := [
+                i
+                for i in improving(part).index.tolist()
+                if not backend.all_finite(candidates[i : i + 1])
+            ]
+        ):
+            part.loss[np.subtract(spoilt, start)] = np.nan
+        yield stop, part
 
 
 def search_shard(name: str, model: Model, draws: Draws, data: Data) -> tuple[int, Improvements]:

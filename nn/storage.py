@@ -30,6 +30,8 @@ FilePath = str | os.PathLike[str]
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on disk."""
     target = Path(path).resolve()  # a link stays a link
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        raise ValueError(f"path {path} is a device or a pipe, which a file must not replace")
     draft = target.with_name(f".numbann-{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:

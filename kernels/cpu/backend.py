@@ -9,7 +9,7 @@ import numpy as np
 from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.cpu import evaluate as kernels
 from numbann.kernels.cpu import tables
-from numbann.kernels.cpu.launcher import PARALLEL_WORK, thread_count
+from numbann.kernels.cpu.launcher import PARALLEL_WORK, Kernel, thread_count
 from numbann.kernels.cpu.plans import Plan, Use, make_plan, round_up
 from numbann.kernels.cpu.scratch import make_scratch
 from numbann.kernels.cpu.trainer import CpuTrainer, mean_gradient
@@ -20,7 +20,8 @@ from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse
 
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
-MOST_SEGMENTS = 64
+MOST_SEGMENTS = 64  # unless they would be longer than this many multiply-adds:
+TASK_WORK = 10**9
 TASKS_PER_THREAD = 8
 LARGEST_GROUP = 30  # whole tiles
 GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
@@ -47,7 +48,7 @@ class CpuBackend(Backend):
 
     def _plan_inference(self, rows: int, nonzeros: int | None) -> Inference:
         work = rows * row_cost(plan_folding(self.model, rows).layers, nonzeros)
-        wanted = min(MOST_SEGMENTS, int(work / PARALLEL_WORK) + 1)
+        wanted = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
         # Rows that would fit one block are still halved if they are work for two threads.
         stretch = -(-rows // 2) if wanted > 2 and rows >= 4 else rows
         plan = make_plan(self.model, Use(stretch, nonzeros is not None, rows))
@@ -68,6 +69,15 @@ class CpuBackend(Backend):
         if faults:
             raise NonFiniteError.of("X", self.model.dtype)
 
+    def _run(
+        self, kernel: Kernel, job: tuple[Any, ...], tasks: int, work: int, threads: int
+    ) -> None:
+        """Launch a job's tasks in ranges, between which Python sees Ctrl-C."""
+        step = threads * max(1, 8 * TASK_WORK * tasks // work)
+        for first in range(0, tasks, step):
+            limits = first, min(first + step, tasks)
+            self._refuse(kernel.run(self.model.dtype, (limits, *job), threads))
+
     def reads_in_place(self, X: Array) -> bool:
         return X.dtype in FLOATS and X.flags.forc
 
@@ -85,8 +95,8 @@ class CpuBackend(Backend):
         threads = thread_count(members * work, members * segments)
         scratch = make_scratch((plan.size + plan.derived) * params.itemsize, threads)
         features, rows = tables.features(X), X.shape[0]
-        job = (plan, scratch, params, members, features, rows, segment, out)
-        self._refuse(kernels.forward.run(params.dtype, job, threads))
+        job = plan, scratch, params, features, rows, segment, out
+        self._run(kernels.forward, job, members * segments, members * work, threads)
 
     def shortcut(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
@@ -95,7 +105,7 @@ class CpuBackend(Backend):
         rows, columns = shape[0] if len(shape) == 2 else 1, model.sizes[0]
         if dtype not in FLOATS or shape not in ((columns,), (rows, columns)) or rows == 0:
             return None
-        plan, work, segment, _ = self._inference(rows, None)
+        plan, work, *_ = self._inference(rows, None)
         if work > PARALLEL_WORK or any(stride % size for stride in strides):
             return None
         start, real, out_shape = (
@@ -115,7 +125,7 @@ class CpuBackend(Backend):
                 ((X, size, row_step, column_step), None, None, None),
             )
             if start(
-                (plan, (np.empty(room, real), 0), params, 1, features, rows, segment, out), None
+                ((0, 1), plan, (np.empty(room, real), 0), params, features, rows, rows, out), None
             ):
                 self._refuse(True)
             return out
@@ -133,7 +143,7 @@ class CpuBackend(Backend):
             source = candidates, tables.noise(None), 0
         threads = thread_count(count * work, count * segments)
         # Many candidates give enough tasks in groups over all rows; few need the rows split too.
-        tasks = TASKS_PER_THREAD * threads if threads > 1 else 1
+        tasks = max(TASKS_PER_THREAD * threads if threads > 1 else 1, count * work // TASK_WORK)
         fitting = GROUP_BYTES // ((model.n_params + plan.derived) * model.dtype.itemsize)
         group = max(1, min(LARGEST_GROUP, fitting, count * segments // tasks, count))
         spans = min(segments, -(-tasks // -(-count // group)))
@@ -146,7 +156,8 @@ class CpuBackend(Backend):
         population, sums = (*source, count, group, step, first_z), np.zeros((2, count, segments))
         span = -(-segments // spans) * segment
         job = plan, scratch, tables.table(data), population, segment, span, sums
-        self._refuse(kernels.evaluate.run(model.dtype, job, threads))
+        tasks = -(-count // group) * -(-data.size // span)
+        self._run(kernels.evaluate, job, tasks, count * work, threads)
         loss, right = sums[:, :, 0] if segments == 1 else np.add.reduce(sums, axis=2)
         return Scores.from_sums(model, data, loss, right)
 

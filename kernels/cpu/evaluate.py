@@ -26,11 +26,18 @@ def write_rows(out: Any, head: Head, rows: Rows) -> None:
     copy_exactly(Matrix(out + whole, 1, outputs), rest, outputs - whole, rows.count)
 
 
+class Tasks(NamedTuple):
+    """Those of a job that one launch does."""
+
+    first: int
+    stop: int
+
+
 class ForwardJob(NamedTuple):
+    tasks: Tasks
     plan: Plan
     scratch: Scratch  # a block, and the derived values
     params: Reals
-    members: int
     X: Features
     rows: int
     span: int  # rows in a task
@@ -43,8 +50,8 @@ def forward(job: ForwardJob, thread: int, ticket: Any) -> int:
     plan, block = job.plan, own_part(job.scratch, thread)
     spans, derived, ready, faults = -(-job.rows // job.span), block + plan.size, -1, 0
     while True:
-        task = fetch_add(ticket, 1)
-        if task >= job.members * spans:
+        task = job.tasks.first + fetch_add(ticket, 1)
+        if task >= job.tasks.stop:
             return faults
         member, start = task // spans, task % spans * job.span
         params, stop = job.params + member * plan.n_params, min(start + job.span, job.rows)
@@ -73,6 +80,7 @@ class Population(NamedTuple):
 
 
 class EvaluateJob(NamedTuple):
+    tasks: Tasks
     plan: Plan
     scratch: Scratch  # a block, and then each member's own
     table: Table
@@ -123,14 +131,14 @@ def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
     )
     spans, ready, faults = -(-table.size // job.span), -1, 0
     while True:
-        task = fetch_add(ticket, 1)
+        task = job.tasks.first + fetch_add(ticket, 1)
+        if task >= job.tasks.stop:
+            return faults
         leader, start = task // spans * population.group, task % spans * job.span
         members, stop = (
             min(population.group, population.size - leader),
             min(start + job.span, table.size),
         )
-        if members <= 0:
-            return faults
         for place in range(members if ready != leader else 0):
             member = member_of(job, block, leader, place)
             if not bool(population.stored):

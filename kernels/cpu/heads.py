@@ -65,7 +65,7 @@ class Strip:
         return self.full(1) if self.plain else self.load(self.head.weight)
 
     def weighted(self, value: Value) -> Value:
-        """A row of no weight counts for nothing, even if its value is not finite."""
+        """A row of no weight gives 0, even if this value of it is not finite."""
         return value if self.plain else select(self.weight() > 0.0, value * self.weight(), 0.0)
 
 
@@ -143,15 +143,17 @@ def softmax_rows(s: Strip, with_gradient: bool) -> Outcome:
 
 
 def two_class_rows(s: Strip, with_gradient: bool) -> Outcome:
-    """A softmax of two is that of 0 and their difference, and its top term is 1."""
-    label, z = s.load(s.head.y), s.load(s.head.z, 1) - s.load(s.head.z)
+    """A softmax of two is the sigmoid of their difference, and its top term is 1."""
+    label, first, second = s.load(s.head.y), s.load(s.head.z), s.load(s.head.z, 1)
+    z = second - first
     if with_gradient:
         gradient = s.weighted(s.rules.logistic_loss_gradient(z, label))
         s.replace(0, -gradient)
         s.replace(1, gradient)
     total = s.rules.softmax_term(-abs(z), 0) + 1.0
     hit = select(s.rules.sigmoid_is_right(z, label), s.weight(), 0.0)
-    return softmax_losses(s, z * label, simd.maximum(0.0, z), total), hit
+    of_label, top = select(label > 0.5, second, first), simd.maximum(first, second)
+    return softmax_losses(s, of_label, top, total), hit
 
 
 def unit_rows(s: Strip, loss: str, gradient: str, with_gradient: bool) -> Outcome:

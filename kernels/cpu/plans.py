@@ -33,6 +33,7 @@ DERIVATION = integers("kind", "first", "second", "result", "m", "k", "n")
 PRODUCT, DOTS, COPY = range(3)
 
 FAST_CACHE = 28 * 1024  # bytes that stay in any first-level cache
+LARGEST_BLOCK = 2**23  # values of one layer
 ALIASING = 2048  # bytes: rows of W at a multiple of this share a cache set or two
 COPY_ROWS = 512  # the fewest that repay a copy of such a W
 
@@ -99,8 +100,6 @@ def block_rows(layers: Sequence[Layer], dtype: np.dtype[Any], use: Use) -> int:
     live = sum(widths) if use.training else max(a + b for a, b in pairwise(widths)) + 2
     fitting = FAST_CACHE // (live * dtype.itemsize) // tile * tile
     most = min(most_registers(widths[-1]) * lanes(dtype), max(fitting, 128 if use.training else 64))
-    if max(widths) * most > 2**24:
-        most = tile
     return round_up(-(-use.rows // -(-use.rows // most)), tile if use.rows > most else tile // 2)
 
 
@@ -154,8 +153,9 @@ def place_layers(layers: Sequence[Layer], use: Use, multiple: int) -> tuple[list
 def make_plan(model: Model, use: Use) -> Plan:
     dtype, vector = model.dtype, lanes(model.dtype)
     derivations, layers, steps, derived = derive(model, use.all_rows)
-    by_units = use.sparse or units_fill_lanes(layers, use.rows, vector)
-    capacity = min(use.rows, 32) if by_units else block_rows(layers, dtype, use)
+    roomy = LARGEST_BLOCK // max(model.sizes[use.sparse :])  # rows, which limits very wide layers
+    by_units = use.sparse or roomy < 128 or units_fill_lanes(layers, use.rows, vector)
+    capacity = max(1, min(use.rows, 32, roomy)) if by_units else block_rows(layers, dtype, use)
     places, units = place_layers(layers, use, vector if by_units else 1)
     table = [
         (*layer[:3], ACTIVATION_CODES[layer.activation], step, *place)

@@ -36,7 +36,6 @@ NO_HISTORY = np.empty((0, len(HISTORY)))
 
 class Sizing(NamedTuple):
     cuts: Cuts
-    row_cost: int  # of training, with a share of the update
     scratch: int  # bytes
     tasks: int  # the most that a phase has
 
@@ -70,7 +69,7 @@ def cut_up(
     is_weight, step = np.append(model.is_weight, np.zeros(16, bool)), line_step(count, model.dtype)
     cuts = Cuts(Course(plan, shards), Course(checking, checks), stretch, parts, is_weight, step)
     scratch = max(plan.size, checking.size) * model.dtype.itemsize
-    return Sizing(cuts, 3 * cost + 32 * count // rows, scratch, max(shards, parts))
+    return Sizing(cuts, scratch, max(shards, parts, checks))
 
 
 def workspace(model: Model, cuts: Cuts) -> tuple[Array, Array]:
@@ -123,13 +122,13 @@ class CpuTrainer(Trainer):
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
         # The costliest go first, so that the cheap ones fill the threads' last gaps.
-        self.members = sorted(map(Member, runs), key=lambda member: -member.sizing.row_cost)
+        self.members = sorted(map(Member, runs), key=lambda member: -member.run.row_cost)
 
     def advance(self, rows: int) -> None:
         members = [member for member in self.members if member.run.running]
-        work = tasks = size = 0
+        work, tasks, size = 0.0, 0, 0
         for member in members:
-            work += member.sizing.row_cost * min(rows, member.run.rows_left)
+            work += member.run.row_cost * min(rows, member.run.rows_left)
             tasks, size = tasks + member.sizing.tasks, max(size, member.sizing.scratch)
         threads = thread_count(work, tasks)
         scratch, team = make_scratch(size, threads), -(-threads // len(members))
@@ -150,7 +149,8 @@ def mean_gradient(model: Model, params: Array, data: Data) -> tuple[float, Array
     state = record[0]
     state["rows"] = state["batch_size"] = rows
     state["mean_weight"] = total / rows
-    cuts, cost, size, _ = cut_up(model, shape_of(data), shape_of(None), False)
+    cost = 3 * row_cost(model.layers, nonzeros_per_row(data.X))
+    cuts, size, _ = cut_up(model, shape_of(data), shape_of(None), False)
     (gradients, board), threads = (
         workspace(model, cuts),
         thread_count(rows * cost, cuts.training.shards),

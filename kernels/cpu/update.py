@@ -11,6 +11,8 @@ from numbann.kernels.cpu.elementary import over
 from numbann.kernels.cpu.simd import DOUBLE, Pointer, Value, Variable, constant, loop, select
 from numbann.kernels.run import ADAM
 
+SMALLEST_EPSILON = {4: 2.0**-126, 8: 2.0**-1022}  # a smaller one would be flushed to 0
+
 
 class Parameters(NamedTuple):
     """What a step reads and writes. All but the values are padded to whole vectors."""
@@ -45,6 +47,7 @@ def update(p: Parameters, step: Step, first: Value, stop: Value) -> Value:
     """Returns the sum of the old weights' squares, or NaN if a result is not finite."""
     kind, lanes = p.values.kind, p.values.lanes
     rules, s = over(kind, formulas), Step(*(v.to(kind) if v.is_real else v for v in step))
+    s = s._replace(epsilon=simd.maximum(s.epsilon, SMALLEST_EPSILON[simd.bytes_of(kind)]))
     squares, poison = (Variable(constant(0, kind, lanes)) for _ in range(2))
     for adam in simd.either(s.rule == ADAM):
         for offset, _, mask in simd.vectors(stop - first, lanes):

@@ -68,7 +68,7 @@ def logits(model: Model, params: Array, layers: tuple[Layer, ...], X: Any) -> Ar
 
 
 def weighted(values: Array, weight: Array | None) -> Array:
-    """A row of no weight counts for nothing, even if its value is not finite."""
+    """A row of no weight gives 0, even if this value of it is not finite."""
     return values if weight is None else np.where(weight > 0, values * weight, 0)
 
 

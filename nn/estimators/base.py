@@ -105,39 +105,42 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _adopt(self, network: Network) -> None:
         self.coefs_, self.intercepts_ = list(network.weights), list(network.biases)
-        self._network, self._network_parts = network, self._parts()
-
-    def _parts(self) -> tuple[Any, ...]:
-        return self.activation, self.backend, *self.coefs_, *self.intercepts_
+        self._network, self._views = network, (*self.coefs_, *self.intercepts_)
+        self._built_for = self.activation, self.out_activation_, self.backend
 
     def _is_linked(self) -> bool:
-        parts, linked = self._parts(), vars(self).get("_network_parts", ())
-        return len(parts) == len(linked) and all(map(is_, parts, linked))
+        """Whether `coefs_` and `intercepts_` still are the views of `_network`."""
+        arrays, views = (*self.coefs_, *self.intercepts_), vars(self).get("_views", ())
+        return len(arrays) == len(views) and all(map(is_, arrays, views))
 
     @property
     def network_(self) -> Network:
-        """The fitted `Network`. It is made anew after `coefs_` or `intercepts_` are assigned to."""
+        """The fitted `Network`. While `coefs_` or `intercepts_` hold your own arrays, a copy."""
         if "coefs_" not in vars(self):
             check_is_fitted(self, "coefs_")
-        if not self._is_linked():
-            coefs = [np.asarray(each) for each in self.coefs_]
-            if any(each.ndim != 2 for each in coefs):
-                raise ValueError("each of coefs_ must be a matrix, fan_in x fan_out")
-            sizes = [len(coefs[0]), *(each.shape[1] for each in coefs)]
-            dtype = self._network.dtype if "_network" in vars(self) else self._dtype_for(coefs[0])
-            model = self._model(sizes, self.out_activation_, dtype)
-            network = Network._of(model, 0, self.backend)
-            Views(network.weights, "coefs_")[:] = coefs
-            Views(network.biases, "intercepts_")[:] = self.intercepts_
+        linked = self._is_linked()
+        if linked and self._built_for == (self.activation, self.out_activation_, self.backend):
+            return self._network
+        coefs = [np.asarray(each) for each in self.coefs_]
+        if any(each.ndim != 2 for each in coefs):
+            raise ValueError("each of coefs_ must be a matrix, fan_in x fan_out")
+        sizes = [len(coefs[0]), *(each.shape[1] for each in coefs)]
+        given = np.result_type(*coefs) if self.dtype is None else np.dtype(self.dtype)
+        model = self._model(sizes, self.out_activation_, FLOATS[given == np.float32])
+        network = Network._of(model, 0, self.backend)
+        Views(network.weights, "coefs_")[:] = coefs
+        Views(network.biases, "intercepts_")[:] = [np.ravel(each) for each in self.intercepts_]
+        if linked:
             self._adopt(network)
-        return self._network
+        return network
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights are stored once, in the network, and linked again on loading."""
         state = dict(super().__getstate__())
         if "coefs_" in state and self._is_linked():
+            state["_network"] = self.network_
             del state["coefs_"], state["intercepts_"]
-        for name in ("_network_parts", "_passed", "_own_generator"):
+        for name in ("_views", "_passed", "_own_generator"):
             state.pop(name, None)
         return state
 
@@ -154,10 +157,6 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.backend != "cuda"
         return tags
-
-    def _dtype_for(self, X: Any) -> np.dtype[Any]:
-        given = getattr(X, "dtype", None) if self.dtype is None else np.dtype(self.dtype)
-        return FLOATS[given == np.float32]
 
     def _fits_as_it_is(self, X: Any) -> bool:
         """Whether X needs none of scikit-learn's validation, which outlasts a small prediction."""

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
+from sklearn import get_config
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
@@ -30,6 +31,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     hidden_layer_sizes: Any = (100,)
     activation: str = "relu"
     class_weight: Any = field(default=None, kw_only=True)
+    loss = "log_loss"  # not a parameter
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -66,6 +68,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         elif y.shape[1] != self.n_outputs_:
             raise ValueError(f"y has {y.shape[1]} label columns, not the model's {self.n_outputs_}")
         return np.asarray((y.toarray() if sparse.issparse(y) else y) > 0)
+
+    def _has_classes(self, classes: Any) -> bool:
+        own = self.classes_
+        return np.array_equal(classes, own) or np.array_equal(unique_labels(classes), own)
 
     def _head(self, y: Array) -> tuple[int, str]:
         if y.shape[1] == 1 and len(self.classes_) > 2:
@@ -121,7 +127,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
                 if classes is None:
                     raise ValueError("classes must be passed on the first call to partial_fit")
                 self.classes_ = unique_labels(classes)
-            elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            elif classes is not None and not self._has_classes(classes):
                 raise ValueError(f"classes={classes} differs from the earlier {self.classes_}")
             fitting = Fitting(self, X, y, Extras(sample_weight), incremental=True)
         fitting.complete()
@@ -132,7 +138,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         chosen = self.network_.predict(self._features(X))
         if chosen.ndim == 1:
             return self.classes_.take(chosen, mode="clip")  # a single class still has an output
-        return sparse.csr_array(chosen) if vars(self).get("_sparse_labels") else chosen
+        if not vars(self).get("_sparse_labels"):
+            return chosen
+        as_array = get_config()["sparse_interface"] == "sparray"
+        return sparse.csr_array(chosen) if as_array else sparse.csr_matrix(chosen)
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each class, in the order of `classes_`."""

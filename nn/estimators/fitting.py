@@ -20,6 +20,16 @@ from numbann.network import Network
 
 # What reading the data leaves on an estimator.
 READ = ("n_features_in_", "feature_names_in_", "classes_", "_multilabel", "_sparse_labels")
+# What else a fit from scratch must not inherit.
+LEARNT: tuple[str, ...] = (
+    "coefs_",
+    "intercepts_",
+    "n_outputs_",
+    "loss_curve_",
+    "best_loss_",
+    "_optimizer",
+)
+LEARNT += ("validation_scores_", "validation_loss_curve_", "best_validation_score_")
 BARELY_BETTER = 0.99  # of a constant's loss
 
 
@@ -92,7 +102,8 @@ class Fitting:
     ) -> None:
         self.estimator, self.incremental = estimator, incremental
         self.memo = {} if memo is None else memo
-        with UnchangedOnError(estimator):
+        self.undo = UnchangedOnError(estimator)
+        with self.undo:
             check_parameters(estimator)
             self.fresh = "coefs_" not in vars(estimator) or not (
                 incremental or estimator.warm_start
@@ -106,12 +117,8 @@ class Fitting:
     def _read(self, X: Any, y: Any) -> Examples:
         estimator, known, memo = self.estimator, vars(self.estimator), self.memo
         if self.fresh and not self.incremental:
-            for name in [
-                name
-                for name in known
-                if name.endswith("_") or name in ("_network", "_optimizer", *READ)
-            ]:
-                del known[name]
+            for name in (*READ, *LEARNT):
+                known.pop(name, None)
         if self.incremental or not self.fresh:
             examples: Examples = estimator._read(X, y, self.fresh, not self.incremental)
             return examples
@@ -194,16 +201,25 @@ class Fitting:
     def complete(self) -> None:
         try:
             self.solver.solve()
-        finally:  # after Ctrl-C too, the estimator holds whole weights
-            self.record()
+        except BaseException:
+            self.salvage()
+            raise
+        self.record()
         self.judge()
+
+    def salvage(self) -> None:
+        """After Ctrl-C the estimator holds whole weights: its old ones, if no step was taken."""
+        if self.solver.has_stepped or "coefs_" not in self.undo.before:
+            self.record()
+        else:
+            self.estimator.__dict__ = self.undo.before
 
     def record(self) -> None:
         """Put what the solver has reached on the estimator."""
         estimator, model = self.estimator, self.problem.backend.model
         self.solver.record()
         params = self._rescaled(model, self.problem.params, to_user=True)
-        if self.fresh or estimator._network._model is not model:
+        if self.fresh or not estimator._is_linked() or estimator._network._model is not model:
             estimator._adopt(Network._of(model, params, estimator.backend))
         else:
             estimator._network.params[:] = params
@@ -217,6 +233,13 @@ class Fitting:
         if not np.isfinite(self.estimator._network.params).all():
             raise ValueError(
                 f"the fitted weights are too large for {params.dtype}: scale the targets down"
+            )
+        scaling = vars(self.estimator).get("_scaling")
+        if scaling and (np.finfo(params.dtype).eps * np.abs(scaling[0]) > 0.01 * scaling[1]).any():
+            warnings.warn(
+                f"The targets vary too little around their mean for {params.dtype} predictions. "
+                "Subtract the mean, or use dtype='float64'.",
+                stacklevel=4,
             )
         constant = constant_loss(backend.model, data.y, data.weight)
         # The training loss is at hand, and mostly settles the matter without a pass over the data.

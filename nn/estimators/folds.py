@@ -1,5 +1,6 @@
 """A cross-validation fold, taken through the steps of a pipeline before its last."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
@@ -13,9 +14,9 @@ from numbann.estimators.fitting import Extras
 class Part(NamedTuple):
     """The training or the test rows of a fold."""
 
-    X: Any
+    rows: Any
     y: Any
-    transformed: Any  # X as the last step gets it to predict
+    transformed: Any  # X as the last step gets it to predict; None if unneeded or if that failed
     score_params: dict[str, Any]
 
 
@@ -37,9 +38,17 @@ class Split(NamedTuple):
     scores_training: bool
 
     def part(self, rows: Any, front: Pipeline | None, transform: bool) -> Part:
-        X, y = _safe_indexing(self.X, rows), _safe_indexing(self.y, rows)
-        transformed = front.transform(X) if front is not None and transform else X
-        return Part(X, y, transformed, _check_method_params(self.X, self.score_params, rows))
+        transformed = None
+        if transform:
+            with suppress(
+                Exception
+            ):  # scoring the whole pipeline will meet it again, and report it
+                X = _safe_indexing(self.X, rows)
+                for _, step in [] if front is None else front.steps:
+                    X = X if step in (None, "passthrough") else step.transform(X)
+                transformed = X
+        params = _check_method_params(self.X, self.score_params, rows)
+        return Part(rows, _safe_indexing(self.y, rows), transformed, params)
 
     def fold(self, template: Any, train: Any, test: Any) -> Fold:
         """Fit a copy of the template's earlier steps, if it has any, on the training rows."""

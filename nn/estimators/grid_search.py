@@ -4,6 +4,7 @@ from time import perf_counter
 from traceback import format_exception
 from typing import Any, Self
 
+from sklearn import get_config
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.model_selection._validation import (
@@ -12,9 +13,10 @@ from sklearn.model_selection._validation import (
     _warn_or_raise_about_fit_failures,
 )
 from sklearn.pipeline import Pipeline
-from sklearn.utils import indexable
+from sklearn.utils import _safe_indexing, get_tags, indexable
 
 from numbann.estimators.base import BaseMLP
+from numbann.estimators.fitting import Extras
 from numbann.estimators.folds import Fold, Part, Split
 from numbann.estimators.many import Task, fit_together
 
@@ -27,6 +29,15 @@ def last_step(estimator: Any) -> Any:
             f"one, not {last!r}"
         )
     return last
+
+
+def can_fuse(estimator: Any, params: dict[str, Any]) -> bool:
+    """Not if the pipeline has its own idea of fitting, of slicing X or of who gets which params."""
+    if not isinstance(estimator, Pipeline):
+        return params.keys() <= {"groups", *Extras._fields}
+    routed = params.keys() - {"groups"} and get_config()["enable_metadata_routing"]
+    special = estimator.transform_input or get_tags(estimator).input_tags.pairwise
+    return type(estimator) is Pipeline and not (routed or special)
 
 
 def front_setting(estimator: Any, setting: dict[str, Any]) -> tuple[Any, ...]:
@@ -54,6 +65,8 @@ class MLPGridSearchCV(GridSearchCV):  # type: ignore[misc]
         """Score every setting on every fold. `params` are `groups` and the estimator's own."""
         self._validate_params()
         last_step(self.estimator)
+        if not can_fuse(self.estimator, params):
+            return super().fit(X, y, **params)  # type: ignore[no-any-return]
         scorer, metric = self._get_scorers()
         X, y = indexable(X, y)
         routed = self._get_routed_params_for_fit(params)
@@ -122,11 +135,11 @@ class MLPGridSearchCV(GridSearchCV):  # type: ignore[misc]
                 "fit_error": error and "".join(format_exception(error)),
             }
             for name in ("test", "train")[: 1 + self.return_train_score]:
-                score = (
-                    self.error_score
-                    if error
-                    else self._score(template, mlp, fold, getattr(fold, name), scorer)
-                )
+                score = self.error_score
+                if error is None and isinstance(fold, Fold):
+                    part = getattr(fold, name)
+                    fitted, X = self._to_score(data, template, mlp, fold, part)
+                    score = _score(fitted, X, part.y, scorer, part.score_params, self.error_score)
                 outcome[f"{name}_scores"] = score
             outcomes.append(outcome | {"score_time": perf_counter() - start})
         return outcomes
@@ -138,11 +151,12 @@ class MLPGridSearchCV(GridSearchCV):  # type: ignore[misc]
         except Exception as error:
             return error
 
-    def _score(self, template: Any, mlp: Any, fold: Any, part: Part, scorer: Any) -> Any:
-        """A named scorer needs only the last step. A function may look at the whole pipeline."""
+    def _to_score(self, data: Split, template: Any, mlp: Any, fold: Fold, part: Part) -> Any:
+        """A model and its X. A named scorer needs only the last step; a function may need all."""
         scorings = self.scoring.values() if isinstance(self.scoring, dict) else [self.scoring]
-        fitted, X = mlp, part.transformed
-        if isinstance(template, Pipeline) and any(map(callable, scorings)):
+        if part.transformed is not None and not any(map(callable, scorings)):
+            return mlp, part.transformed
+        if isinstance(template, Pipeline):
             earlier = [] if fold.front is None else fold.front.steps
-            fitted, X = Pipeline([*earlier, (template.steps[-1][0], mlp)]), part.X
-        return _score(fitted, X, part.y, scorer, part.score_params, self.error_score)
+            mlp = Pipeline([*earlier, (template.steps[-1][0], mlp)])
+        return mlp, _safe_indexing(data.X, part.rows)  # afresh, as a step may write to it

@@ -23,6 +23,10 @@ class Lbfgs:
         self.estimator, self.problem = estimator, problem
         self.loss, self.iterations, self.failure = math.nan, 0, None
 
+    @property
+    def has_stepped(self) -> bool:
+        return self.iterations > 0
+
     def solve(self) -> None:
         estimator, (backend, params, data, _, alpha, _) = self.estimator, self.problem
         data, scale = backend.place(data), self.problem.loss_scale

@@ -30,14 +30,18 @@ class Task(NamedTuple):
     extras: Extras
 
 
-def prepare(tasks: Sequence[Task], strict: bool) -> Iterator[Fitting | Exception]:
+def prepare(tasks: Sequence[Task], strict: bool) -> Iterator[Fitting | Task | Exception]:
+    """A subclass with a `fit` of its own cannot be taken apart, and stays a task."""
     memos: dict[tuple[int, int], dict[Any, Any]] = defaultdict(dict)
     used: set[int] = set()
     for number, (estimator, X, y, extras) in enumerate(tasks):
+        if type(estimator).fit is not BaseMLP.fit:
+            yield tasks[number]
+            continue
         try:
             seed, generator = estimator.random_state, None
-            if seed is None or (isinstance(seed, np.random.RandomState) and id(seed) in used):
-                # Members cannot take turns on one stream, so each gets its own from it.
+            if isinstance(seed, np.random.RandomState | None) and id(seed) in used:
+                # Members cannot take turns on one stream, so the later ones get their own from it.
                 generator = np.random.RandomState(check_random_state(seed).randint(2**31 - 1))
             used.add(id(seed))
             yield Fitting(estimator, X, y, extras, memo=memos[id(X), id(y)], generator=generator)
@@ -60,9 +64,28 @@ def solve_together(fittings: Sequence[Fitting]) -> None:
             train(trainer, [solver.run for solver in solvers])
             for solver in solvers:
                 solver.print_progress()
-    finally:
+    except BaseException:
         for fitting in fittings:
-            fitting.record()
+            fitting.salvage()
+        raise
+    for fitting in fittings:
+        fitting.record()
+
+
+def conclude(member: Fitting | Task | Exception) -> Exception | None:
+    try:
+        if isinstance(member, Fitting):
+            member.judge()
+        elif isinstance(member, Task):
+            given = {
+                key: value for key, value in member.extras._asdict().items() if value is not None
+            }
+            member.estimator.fit(member.X, member.y, **given)
+        else:
+            return member
+    except Exception as error:
+        return error
+    return None
 
 
 def fit_here(tasks: Sequence[Task], strict: bool) -> list[Exception | None]:
@@ -70,16 +93,9 @@ def fit_here(tasks: Sequence[Task], strict: bool) -> list[Exception | None]:
     with ExitStack() as stack:
         for task in tasks:
             stack.enter_context(UnchangedOnError(task.estimator))
-        outcomes: list[Any] = list(prepare(tasks, strict))
-    solve_together([each for each in outcomes if isinstance(each, Fitting)])
-    for number, outcome in enumerate(outcomes):
-        if isinstance(outcome, Fitting):
-            try:
-                outcomes[number] = None
-                outcome.judge()
-            except ValueError as error:
-                outcomes[number] = error
-    return outcomes
+        members = list(prepare(tasks, strict))
+    solve_together([each for each in members if isinstance(each, Fitting)])
+    return [*map(conclude, members)]
 
 
 def fit_shard(tasks: Sequence[Task], strict: bool) -> tuple[list[Any], list[Any], list[Any]]:
@@ -166,6 +182,8 @@ def fit_many(
     selected = {key: select(X, y, sample_weight, each) for key, each in distinct.items()}
     tasks = [Task(member, *selected[id(each)]) for member, each in zip(members, picks, strict=True)]
     for number, error in enumerate(fit_together(tasks, n_jobs, strict=True)):
+        if isinstance(error, Warning):  # the caller has turned it into an error
+            raise error
         if error is not None:
             warnings.warn(f"estimators[{number}] failed: {error}", FitFailedWarning, stacklevel=2)
     return members

@@ -6,6 +6,8 @@ from functools import partial
 from operator import is_
 from typing import Any
 
+import numpy as np
+
 from numbann.arguments import MAX_WIDTH, choice, flag, float_type, integer, number, positive
 from numbann.kernels import BACKENDS
 from numbann.kernels.formulas import ACTIVATIONS
@@ -47,9 +49,9 @@ CHECKS: dict[str, Check] = {
     "max_iter": integer,
     "shuffle": flag,
     "tol": not_negative,
-    "verbose": unless(True, unless(False, partial(integer, least=0))),
+    "verbose": lambda value, name: isinstance(value, bool | np.bool_) or integer(value, name, 0),
     "warm_start": flag,
-    "momentum": unless(1, unless(1.0, fraction)),
+    "momentum": partial(number, least=0, below=math.nextafter(1, 2)),
     "nesterovs_momentum": flag,
     "early_stopping": flag,
     "validation_fraction": fraction,

@@ -94,6 +94,8 @@ class Stochastic:
             settings["watch"] = engine.VALIDATION_LOSS if by_loss else engine.VALIDATION_SCORE
         if validation is not None and not model.classifies:
             settings |= r2_settings(validation)
+            if estimator.early_stopping and not settings["score_base"]:  # R² says nothing
+                settings["watch"] = engine.VALIDATION_LOSS
         if incremental:
             settings |= self._carried_over()
         if estimator.batch_size != "auto" and estimator.batch_size > data.size:
@@ -113,7 +115,7 @@ class Stochastic:
             loss_scale=problem.loss_scale,
             tol=estimator.tol,
             ties_stall=False,
-            patience=estimator.n_iter_no_change + 1,
+            patience=float(estimator.n_iter_no_change) + 1,
             seen=vars(estimator).get("t_", 0),
             **settings,
         )
@@ -149,6 +151,10 @@ class Stochastic:
         if estimator.shuffle and not keyed:
             settings["shuffler"] = generator
         return data
+
+    @property
+    def has_stepped(self) -> bool:
+        return bool(self.run.state["epoch"] or self.run.state["position"])
 
     def solve(self) -> None:
         train(self.problem.backend.trainer, [self.run], self.print_progress)

@@ -178,6 +178,6 @@ def test_slicing_changes_no_bit(backend, scale, monkeypatch):
         "dropout": 0.1,
     }
     history = net.fit(X, y, **settings)
-    monkeypatch.setattr("numbann.training.slice_sizes", lambda *_: iter(lambda: 1, None))
+    monkeypatch.setattr("numbann.progress.Pace.size", 1)
     np.testing.assert_array_equal(sliced.fit(X, y, **settings).loss, history.loss)
     np.testing.assert_array_equal(sliced.params, net.params)

@@ -75,7 +75,7 @@ def test_shards_parts_and_stretches_of_a_large_batch(monkeypatch):
     sliced = copy.deepcopy(net)
     assert_close(net.fit(X, y, **settings), reference.fit(X, y, **settings), "float64")
     assert_close(net.params, reference.params, "float64")
-    monkeypatch.setattr("numbann.training.slice_sizes", lambda *_: iter(lambda: 1, None))
+    monkeypatch.setattr("numbann.progress.Pace.size", 1)
     sliced.fit(X, y, **settings)
     np.testing.assert_array_equal(sliced.params, net.params)
 

@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from numbann import MLPClassifier, MLPRegressor
+from numbann import MLPClassifier, MLPRegressor, fit_many
 
 SMALL = {"hidden_layer_sizes": 8, "random_state": 0, "learning_rate_init": 0.02}
 
@@ -170,3 +170,53 @@ def test_pipelines_searches_and_calibration(X, y):
     search = GridSearchCV(pipeline, grid, n_jobs=2, cv=3).fit(X, y > 0)
     assert search.best_params_ == {"mlpclassifier__alpha": 1e-4}
     assert CalibratedClassifierCV(pipeline, cv=3).fit(X, y > 0).score(X, y > 0) > 0.9
+
+
+def test_assigned_arrays_stay_the_model(X, y):
+    model = MLPRegressor(**SMALL).fit(X, y)
+    own, held = model.coefs_[0].copy(), model.intercepts_
+    model.coefs_[0] = own
+    for value in (0.0, 1.0, 2.0):
+        own[:], held[1] = value, np.array([value])
+        np.testing.assert_allclose(model.predict(X), by_hand(model, X))
+        assert model.coefs_[0] is own and model.intercepts_ is held
+
+
+def test_out_activation_can_be_changed_for_logits(X, y):
+    model = MLPClassifier(**SMALL).fit(X, np.digitize(y, [-1, 1]))
+    expected, model.out_activation_ = model.predict_proba(X), "identity"
+    np.testing.assert_allclose(special.softmax(model.predict_proba(X), axis=1), expected)
+
+
+def test_a_subclass_keeps_its_attributes_and_its_fit(X, y):
+    class Shifted(MLPRegressor):
+        def fit(self, X, y):
+            self.shift_ = y.mean()
+            return super().fit(X, y - self.shift_)
+
+        def predict(self, X):
+            return super().predict(X) + self.shift_
+
+    expected = Shifted(**SMALL).fit(X, y + 100).predict(X)
+    np.testing.assert_allclose(expected, y + 100, atol=0.5)
+    np.testing.assert_array_equal(fit_many([Shifted(**SMALL)], X, y + 100)[0].predict(X), expected)
+
+
+def test_early_stopping_on_one_validation_row_watches_the_loss(X, y):
+    models = [
+        MLPRegressor(early_stopping=True, early_stopping_metric=metric, **SMALL)
+        for metric in ("score", "loss")
+    ]
+    np.testing.assert_array_equal(
+        *(m.fit(X, y, X_val=X[:1], y_val=y[:1]).predict(X) for m in models)
+    )
+
+
+def test_targets_that_float32_cannot_resolve_warn(X, y):
+    with pytest.warns(UserWarning, match="float64"):
+        MLPRegressor(dtype="float32", **SMALL).fit(X, y + 1e8)
+
+
+def test_multilabel_partial_fit_takes_its_targets_as_classes(X):
+    model = MLPClassifier(verbose=np.False_, momentum=np.int64(1), n_iter_no_change=np.int8(127))
+    assert model.partial_fit(X, X > 0, classes=X > 0).partial_fit(X, X > 0, classes=X > 0).t_ == 120

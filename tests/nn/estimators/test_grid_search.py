@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from sklearn import config_context
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
+from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -103,3 +106,58 @@ def test_earlier_steps_fit_once_for_each_fold_and_setting(monkeypatch):
 def test_other_estimators_are_refused():
     with pytest.raises(TypeError, match="Pipeline that ends in one"):
         MLPGridSearchCV(Ridge(), {"alpha": [1]}).fit(X, y)
+
+
+class Halved(TransformerMixin, BaseEstimator):
+    """It has no state, so it never counts as fitted."""
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X / 2
+
+
+class Backwards(Pipeline):
+    def fit(self, X, y):
+        return super().fit(X, y[::-1])
+
+
+class FailsOnFewRows(Halved):
+    def transform(self, X):
+        if len(X) < 36:
+            raise ValueError("too few rows")
+        return X
+
+
+@pytest.mark.filterwarnings("ignore:Scoring failed")
+@pytest.mark.parametrize(
+    ("pipeline", "scoring"),
+    [
+        (Pipeline([("scale", StandardScaler()), ("halve", Halved()), ("mlp", MLP)]), None),
+        (Backwards([("scale", StandardScaler()), ("mlp", MLP)]), None),
+        (
+            Pipeline([("scale", StandardScaler(copy=False)), ("mlp", MLP)]),
+            make_scorer(accuracy_score),
+        ),
+        (Pipeline([("fail", FailsOnFewRows()), ("mlp", MLP)]), None),
+    ],
+    ids=["stateless", "subclass", "in place", "fails in scoring"],
+)
+def test_unusual_pipelines(pipeline, scoring):
+    settings = {"scoring": scoring, "refit": False, "error_score": -1}
+    kinds = MLPGridSearchCV, GridSearchCV
+    searches = (kind(pipeline, {"mlp__alpha": [0, 3]}, **settings) for kind in kinds)
+    assert_same_search(*(search.fit(X.to_numpy(copy=True), y.to_numpy()) for search in searches))
+
+
+def test_routed_metadata_goes_where_it_was_requested():
+    with config_context(enable_metadata_routing=True):
+        scale = StandardScaler().set_fit_request(sample_weight=True)
+        mlp = clone(MLP).set_fit_request(sample_weight=False).set_score_request(sample_weight=False)
+        pipeline, kinds = (
+            Pipeline([("scale", scale), ("mlp", mlp)]),
+            (MLPGridSearchCV, GridSearchCV),
+        )
+        searches = (kind(pipeline, {"mlp__alpha": [0, 3]}) for kind in kinds)
+        assert_same_search(*(search.fit(X, y, sample_weight=weight**8) for search in searches))

@@ -83,3 +83,16 @@ def test_bad_input_changes_no_member():
         with pytest.raises(error, match=message):
             fit_many([first, *others], X, y, rows)
         np.testing.assert_array_equal(first.predict_proba(X), expected)
+
+
+def test_ctrl_c_leaves_a_member_that_has_not_started_as_it_was(monkeypatch):
+    fitted = MLPRegressor(solver="lbfgs", max_iter=5).fit(X, y)
+    expected = fitted.predict(X)
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("numbann.estimators.lbfgs.minimize", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fit_many([clone(fitted), fitted], X, -y)
+    np.testing.assert_array_equal(fitted.predict(X), expected)
