@@ -130,11 +130,18 @@ def load_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value) -> None:
 
 @routine
 def copy_exactly(to: Matrix, source: Matrix, m: Value, n: Value) -> None:
-    """Element by element, the longer axis innermost, for a matrix that has no padding."""
-    for wide in simd.either(n > 4 * m):
-        for outer in loop(0, m if wide else n):
-            for each in loop(0, n if wide else m):
-                i, j = (outer, each) if wide else (each, outer)
+    """For a matrix that has no padding: in vectors if it can be, else the longer axis innermost."""
+    contiguous = (to.across == 1) & (source.across == 1) & (n >= to.at.lanes)
+    for way in simd.branches(contiguous, n > 4 * m):
+        for outer in loop(0, n if way == 2 else m):
+            if way == 0:
+                for j, lanes, mask in simd.vectors(n, to.at.lanes):
+                    (address(to, outer, 0) + j).store(
+                        (address(source, outer, 0) + j).load(lanes, mask), mask
+                    )
+                continue
+            for each in loop(0, m if way == 2 else n):
+                i, j = (each, outer) if way == 2 else (outer, each)
                 address(to, i, j).store(address(source, i, j)[0])
 
 

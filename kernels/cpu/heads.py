@@ -170,19 +170,21 @@ def unit_rows(s: Strip, loss: str, gradient: str, with_gradient: bool) -> Outcom
 def sums(head: Head, with_gradient: bool) -> tuple[Value, Value]:
     losses, hits, kind = Tally(head), Tally(head), head.z.kind
 
-    def add_up(rows: Callable[..., Outcome], totals: Variable | None, *names: str) -> None:
+    totals = None if with_gradient else Variable(constant(1, kind, head.z.lanes))
+
+    def add_up(rows: Callable[..., Outcome], classifies: bool, *names: str) -> None:
         for s in strips(head, totals):
             loss, hit = rows(s, *names, with_gradient)
             losses.add(s.weighted(loss))
-            hits.add(hit)
+            if classifies:
+                hits.add(hit)
 
     for output, _, loss, gradient in simd.cases(head.code, NAMED_HEADS):
         if output != "softmax":
-            add_up(unit_rows, None, loss, gradient)
+            add_up(unit_rows, output == "sigmoid", loss, gradient)
             continue
-        totals = None if with_gradient else Variable(constant(1, kind, head.z.lanes))
         for two in simd.either(head.outputs == 2):
-            add_up(two_class_rows if two else softmax_rows, totals)
+            add_up(two_class_rows if two else softmax_rows, True)
         if totals is not None:
             losses.add(over(kind, formulas).softmax_loss(0, 0, totals.value))
     return losses.sum(), hits.sum()
