@@ -76,16 +76,21 @@ def transpose(
                     (address(to, column + k, 0) + row).store(line)
 
 
-def copy_line(to: Pointer, source: Pointer, count: Value, poison: Variable) -> None:
-    """Fills whole vectors, with zeros after `count`."""
+def copy_line(to: Pointer, source: Pointer, count: Value, poison: Variable, cold: bool) -> None:
+    """Fills whole vectors, with zeros after `count`. A cold source's next piece is prefetched."""
     for offset, _, mask in simd.vectors(count, to.lanes):
         values = (source + offset).load(to.lanes, mask).to(to.kind)
+        if cold:
+            (source + count + offset).prefetch()
         poison.value += values * 0.0
         (to + offset).store(values)
 
 
 def copy_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value, cold: bool = False) -> Value:
-    """Write the rows of `source` as the columns of `to`, which is padded. Returns 0, or NaN."""
+    """Write the rows of `source` as the columns of `to`, which is padded.
+
+    A `cold` source is unlikely to be in cache. Returns 0, or NaN if a value is not finite.
+    """
     poison = Variable(constant(0, to.at.kind, to.at.lanes))
     row_major, in_lanes = source.across == 1, to.across == 1
     for way in simd.branches(
@@ -96,14 +101,14 @@ def copy_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value, cold: bool
         if way == 0:
             for column in loop(0, columns):
                 start = address(source, rows.first, column)
-                copy_line(address(to, column, 0), start, rows.count, poison)
+                copy_line(address(to, column, 0), start, rows.count, poison, cold)
         elif way == 2:
             transpose(to, source, rows, columns, poison, cold)
         else:
             for row in loop(0, rows.count):
                 start = address(source, row_number(rows, row), 0)
                 if way == 1:
-                    copy_line(address(to, 0, row), start, columns, poison)
+                    copy_line(address(to, 0, row), start, columns, poison, False)
                     continue
                 for column in loop(0, columns):
                     value = start[source.across * column].to(to.at.kind)
