@@ -32,7 +32,10 @@ class Case:
     extra: dict = field(default_factory=dict)  # for the report
 
     def __str__(self):
-        parts = [f"{self.call} {'-'.join(map(str, self.sizes))}", f"{self.rows:,} rows"]
+        parts = [
+            f"{self.call} {'-'.join(map(str, self.sizes))}",
+            f"{self.rows:,} row" + "s" * (self.rows > 1),
+        ]
         parts += [self.activation] * (self.activation != "relu" and len(self.sizes) > 2)
         parts += [f"{self.output} output"] * (self.output != "softmax")
         parts += [f"{self.members:,} members"] * (self.members > 1)
@@ -68,7 +71,7 @@ class Case:
             rng = np.random.default_rng(1)
             X = rng.standard_normal((self.rows, self.sizes[0]), self.dtype)
             z = X @ rng.standard_normal((self.sizes[0], self.sizes[-1]), self.dtype)
-            y = {"softmax": z.argmax(axis=1), "sigmoid": z > 0}.get(self.output, z / z.std())
+            y = {"softmax": z.argmax(axis=1), "sigmoid": z > 0}.get(self.output, z / (z.std() or 1))
         y = y if self.output == "softmax" else y.reshape(self.rows, -1).astype(self.dtype)
         X = np.ascontiguousarray(X, self.dtype)
         return pd.DataFrame(X) if self.frame else X, y
@@ -105,7 +108,7 @@ def flat(value):
 
 
 def chunk_sizes(total, *wanted):
-    """Those of the wanted sizes that cut the total, and the total if it is not far beyond them."""
+    """The wanted sizes, none larger than the total."""
     return sorted({min(size, total) for size in wanted})
 
 

@@ -108,25 +108,14 @@ class CpuBackend(Backend):
         plan, work, *_ = self._inference(rows, None)
         if work > PARALLEL_WORK or any(stride % size for stride in strides):
             return None
-        start, real, out_shape = (
-            kernels.forward[model.dtype],
-            model.dtype,
-            (*shape[:-1], model.sizes[-1]),
-        )
-        row_step, column_step, room = (
-            strides[0] // size,
-            strides[-1] // size,
-            plan.size + plan.derived + 16,
-        )
+        real, out_shape = model.dtype, (*shape[:-1], model.sizes[-1])
+        start, room = kernels.forward[real], plan.size + plan.derived + 16
+        row_step, column_step = strides[0] // size, strides[-1] // size
 
         def forward(params: Array, X: Array) -> Array:
-            out, features = (
-                np.empty(out_shape, real),
-                ((X, size, row_step, column_step), None, None, None),
-            )
-            if start(
-                ((0, 1), plan, (np.empty(room, real), 0), params, features, rows, rows, out), None
-            ):
+            out, scratch = np.empty(out_shape, real), (np.empty(room, real), 0)
+            features = (X, size, row_step, column_step), None, None, None
+            if start(((0, 1), plan, scratch, params, features, rows, rows, out), None):
                 self._refuse(True)
             return out
 

@@ -21,15 +21,8 @@ from numbann.network import Network
 # What reading the data leaves on an estimator.
 READ = ("n_features_in_", "feature_names_in_", "classes_", "_multilabel", "_sparse_labels")
 # What else a fit from scratch must not inherit.
-LEARNT: tuple[str, ...] = (
-    "coefs_",
-    "intercepts_",
-    "n_outputs_",
-    "loss_curve_",
-    "best_loss_",
-    "_optimizer",
-)
-LEARNT += ("validation_scores_", "validation_loss_curve_", "best_validation_score_")
+CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
+LEARNT = ("coefs_", "intercepts_", "n_outputs_", "best_loss_", "best_validation_score_", *CURVES)
 BARELY_BETTER = 0.99  # of a constant's loss
 
 
@@ -105,19 +98,17 @@ class Fitting:
         self.undo = UnchangedOnError(estimator)
         with self.undo:
             check_parameters(estimator)
-            self.fresh = "coefs_" not in vars(estimator) or not (
-                incremental or estimator.warm_start
-            )
-            self.problem = self._pose(
-                self._read(X, y), extras, generator or generator_for(estimator)
-            )
+            goes_on = incremental or estimator.warm_start
+            self.fresh = not (goes_on and "coefs_" in vars(estimator))
+            examples = self._read(X, y)
+            self.problem = self._pose(examples, extras, generator or generator_for(estimator))
             kind = Lbfgs if estimator.solver == "lbfgs" else Stochastic
             self.solver: Lbfgs | Stochastic = kind(estimator, self.problem, incremental)
 
     def _read(self, X: Any, y: Any) -> Examples:
         estimator, known, memo = self.estimator, vars(self.estimator), self.memo
         if self.fresh and not self.incremental:
-            for name in (*READ, *LEARNT):
+            for name in (*READ, *LEARNT, "_optimizer"):
                 known.pop(name, None)
         if self.incremental or not self.fresh:
             examples: Examples = estimator._read(X, y, self.fresh, not self.incremental)
@@ -153,20 +144,19 @@ class Fitting:
                 model = estimator._model(sizes, output, X.dtype)
             params = self._rescaled(model, network.params, to_user=False)
         backend = open_backend(estimator.backend, model)
-        validation = None
-        if (
-            extras.X_val is not None
-            or extras.y_val is not None
-            or extras.sample_weight_val is not None
-        ):
-            if extras.X_val is None or extras.y_val is None:
-                raise ValueError("a validation set needs both X_val and y_val")
-            X_val, y_val = estimator._read(extras.X_val, extras.y_val, False, False)
-            val_weight = self._weights(y_val, extras.sample_weight_val, "sample_weight_val")
-            validation = self._data(backend, X_val, y_val, val_weight, "y_val")
+        validation = self._validation(backend, extras)
         data = self._data(backend, X, y, weight, "y")
         alpha = estimator.alpha / (1 if weight is None else weight.max())  # `data` has it rescaled
         return Problem(backend, params, data, validation, alpha, generator)
+
+    def _validation(self, backend: Any, extras: Extras) -> Data | None:
+        _, X, y, weight = extras
+        if X is None and y is None and weight is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("a validation set needs both X_val and y_val")
+        X, y = self.estimator._read(X, y, False, False)
+        return self._data(backend, X, y, self._weights(y, weight, "sample_weight_val"), "y_val")
 
     def _weights(self, y: Array, given: Any, name: str) -> Array | None:
         if given is not None:
