@@ -217,10 +217,8 @@ class Network:
 
         The result has the shape that `y` has: 1-D for softmax and for a single output.
         """
-        step = CHUNK // self.sizes[-1] + 1
-        if (
-            self.output == "softmax" and inputs.is_table(X) and len(X) > step
-        ):  # not all logits at once
+        step = CHUNK // self.sizes[-1] + 1  # rows whose logits are held at once
+        if self.output == "softmax" and inputs.is_table(X) and len(X) > step:
             return np.concatenate([self.predict(X[k : k + step]) for k in range(0, len(X), step)])
         if self._model.classifies:
             logits = self._outputs(self._logit_backend, X)
@@ -435,7 +433,7 @@ class Network:
             "dropout": arguments.number(dropout, "dropout", least=0, below=1),
         }
         monitor = Monitor(epochs, "epochs", progress, callback)
-        if not np.isfinite(backend.extremes(self._params)).all():
+        if not np.isfinite(backend.extremes(self._params)).all():  # on the host: no upload
             raise NonFiniteError.of("params", self.dtype)
         data = inputs.training_set(backend, X, y, sample_weight)
         if validation is not None:

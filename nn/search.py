@@ -51,9 +51,8 @@ def scored_slices(
     pace = Pace(candidate_cost(backend.model, data), LARGEST_SLICE)
     while start < total:
         stop = min(total, start + pace.size)
-        part = candidates if stop - start == total else candidates[start:stop]
         with pace:
-            scores = backend.evaluate(part, data)
+            scores = backend.evaluate(candidates[start:stop], data)
         yield start, scores
         start = stop
 
@@ -73,20 +72,23 @@ def improving(*parts: Improvements) -> Improvements:
     return Improvements(index[keep], loss[keep], accuracy[keep])
 
 
+def disqualify(backend: Backend, candidates: Matrix, part: Improvements) -> None:
+    """An infinite bias can hide behind a ReLU. Give a contender with such a value a NaN loss."""
+    while True:
+        contenders = improving(part).index.tolist()
+        spoilt = [i for i in contenders if not backend.all_finite(candidates[i : i + 1])]
+        if not spoilt:
+            return
+        part.loss[np.subtract(spoilt, part.index[0])] = np.nan
+
+
 def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first: int = 0) -> Parts:
     """For each slice, the candidates done so far and the slice's contenders."""
     for start, scores in scored_slices(backend, candidates, backend.place(data)):
         stop = start + len(scores.loss)
         part = Improvements(np.arange(first + start, first + stop), *scores)
-        # An infinite bias can hide behind a ReLU. Such a candidate must not reach `params`.
-        while not isinstance(candidates, Draws) and (
-            spoilt := [
-                i
-                for i in improving(part).index.tolist()
-                if not backend.all_finite(candidates[i : i + 1])
-            ]
-        ):
-            part.loss[np.subtract(spoilt, start)] = np.nan
+        if not isinstance(candidates, Draws):
+            disqualify(backend, candidates, part)
         yield stop, part
 
 

@@ -173,7 +173,6 @@ def extremes(values: Pointer, count: Value) -> tuple[Value, Value]:
         found = found if mask is None else simd.select(mask, found, values[0])
         low.value, high.value = simd.minimum(low.value, found), simd.maximum(high.value, found)
         poison.value += found * 0.0
-    ends = low.value.narrowed(1, simd.minimum), high.value.narrowed(1, simd.maximum)
-    return (ends[0] + poison.value.sum()).sum().to(DOUBLE), (ends[1] + poison.value.sum()).sum().to(
-        DOUBLE
-    )
+    fault = poison.value.sum()
+    lowest, highest = low.value.narrowed(1, simd.minimum), high.value.narrowed(1, simd.maximum)
+    return (lowest.sum() + fault).to(DOUBLE), (highest.sum() + fault).to(DOUBLE)

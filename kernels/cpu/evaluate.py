@@ -123,22 +123,16 @@ def score_block(job: EvaluateJob, block: Any, leader: int, members: int, rows: R
 @Kernel
 def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
     """A task is a group and a span of rows. Returns how many blocks of X were not finite."""
-    plan, table, population, block = (
-        job.plan,
-        job.table,
-        job.population,
-        own_part(job.scratch, thread),
-    )
+    plan, table, population = job.plan, job.table, job.population
+    block = own_part(job.scratch, thread)
     spans, ready, faults = -(-table.size // job.span), -1, 0
     while True:
         task = job.tasks.first + fetch_add(ticket, 1)
         if task >= job.tasks.stop:
             return faults
         leader, start = task // spans * population.group, task % spans * job.span
-        members, stop = (
-            min(population.group, population.size - leader),
-            min(start + job.span, table.size),
-        )
+        members = min(population.group, population.size - leader)
+        stop = min(start + job.span, table.size)
         for place in range(members if ready != leader else 0):
             member = member_of(job, block, leader, place)
             if not bool(population.stored):

@@ -115,10 +115,8 @@ def derive(plan: Plan, block: Any, params: Any, derived: Any) -> None:
     """W and b are one matrix in memory, so a fold is one product and then the second's bias."""
     for index in range(len(plan.derivations)):
         d, none = plan.derivations[index], null_like(params)
-        first, second = (
-            locate(plan, params, derived, d.first),
-            locate(plan, params, derived, d.second),
-        )
+        first = locate(plan, params, derived, d.first)
+        second = locate(plan, params, derived, d.second)
         result = locate(plan, params, derived, d.result)
         c, a, b = Matrix(result, d.n, 1), Matrix(first, d.k, 1), Matrix(second, d.n, 1)
         if d.kind == COPY:
@@ -187,10 +185,8 @@ def forward(
     """A `mask` of None compiles the pass without what only training needs."""
     for index in range(len(plan.layers)):
         layer, applied = plan.layers[index], False
-        w, h = (
-            locate(plan, member.params, member.derived, layer.offset),
-            units(plan, block, layer.target),
-        )
+        w = locate(plan, member.params, member.derived, layer.offset)
+        h = units(plan, block, layer.target)
         if index == 0 and member.first_z:
             for k in range(layer.fan_out * plan.unit_step):
                 h.at[k] = member.first_z[k]
