@@ -12,6 +12,7 @@ from numbann.kernels.operands import Data, Matrix, Sparse
 
 MAX_ROWS = 2**31 - 1
 NUMERIC = "biuf"
+LONG_FRAME = 1000  # rows; in a shorter frame, reading the dtypes outlasts converting the values
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Array:
@@ -40,14 +41,28 @@ def is_table(X: Any) -> bool:
     return sliceable and X.ndim == 2 and len(X) <= MAX_ROWS
 
 
+def holds_numbers(dtype: Any) -> bool:
+    """Whether a pandas dtype is numeric, or has categories that are."""
+    return (dtype.categories.dtype if hasattr(dtype, "categories") else dtype).kind in NUMERIC
+
+
 def from_pandas(table: Any) -> Any:
-    """Left to itself, a frame that mixes numbers and booleans goes by way of Python objects."""
-    if table.ndim == 2 and len(table) > 1000:
+    """The values of a frame or a Series, with NaN for each missing number."""
+    if table.ndim == 2 and len(table) > LONG_FRAME:
         dtypes = set(table.dtypes)
-        plain = len(dtypes) == 1 and all(isinstance(dtype, np.dtype) for dtype in dtypes)
-        if not plain and all(dtype.kind in NUMERIC for dtype in dtypes):
+        if all(map(holds_numbers, dtypes)):
+            if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
+                return table.to_numpy()  # with no copy
+            # Left to itself, a frame that mixes numbers and booleans goes by way of Python objects.
             return table.to_numpy(np.float64, na_value=np.nan)
-    return table.to_numpy()
+    with np.errstate(invalid="ignore"):
+        values = table.to_numpy()
+    if values.dtype.kind in "biu" and table.ndim == 2:
+        # pandas has cast any missing category of integers or booleans to an arbitrary one.
+        return table.to_numpy(np.float64)
+    if values.dtype.kind == "O":
+        return np.where(table.isna().to_numpy(bool), np.nan, values)
+    return values
 
 
 def numeric(value: Any, name: str) -> Array:

@@ -1,7 +1,7 @@
 """The model API."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from numbann import arguments, distributions, evolution, inputs, search, storage, training
+from numbann import arguments, columns, distributions, evolution, inputs, search, storage, training
 from numbann.arguments import Seed, integer, positive
 from numbann.distributions import Distribution
 from numbann.kernels import BACKENDS, open_backend
@@ -63,6 +63,8 @@ class Network:
     Ctrl-C raises KeyboardInterrupt and leaves whole parameters.
     """
 
+    _feature_names: columns.Names | None = None
+
     def __init__(
         self,
         sizes: Sequence[int],
@@ -89,11 +91,13 @@ class Network:
             part *= generator.uniform(-1, 1, len(part))
 
     @classmethod
-    def _of(cls, model: Model, params: Array | float, backend: str) -> Self:
-        """A network around a copy of parameters that need no checking."""
+    def from_model(cls, model: Model, params: Array | float, backend: str = "cpu") -> Self:
+        """A network with the architecture `model` and a copy of `params`, or one value in all."""
         network = cls.__new__(cls)
         network._assemble(model, params, np.random.default_rng(0), backend)
         return network
+
+    _of = from_model
 
     def _assemble(
         self, model: Model, params: Array | float, generator: np.random.Generator, backend: str
@@ -120,6 +124,20 @@ class Network:
         sizes, names = settings.pop("sizes"), settings["activation"]
         settings["activation"] = names[0] if len(set(names)) == 1 else names
         return f"Network({sizes}, {', '.join(f'{k}={v!r}' for k, v in settings.items())})"
+
+    @property
+    def model(self) -> Model:
+        """The architecture, as the kernels take it. It never changes."""
+        return self._model
+
+    @property
+    def feature_names(self) -> columns.Names | None:
+        """The name of each input, or None."""
+        return self._feature_names
+
+    @feature_names.setter
+    def feature_names(self, names: Iterable[str] | None) -> None:
+        self._feature_names = columns.checked(names, self.sizes[0])
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -212,6 +230,10 @@ class Network:
         """The outputs after the output function: rows x outputs, or 1-D for a 1-D row."""
         return self._outputs(self._backend, X)
 
+    def logits(self, X: ArrayLike) -> Array:
+        """The last layer's values before the output function, shaped as those of `forward`."""
+        return self._outputs(self._logit_backend, X)
+
     def predict(self, X: Any) -> Array:
         """Class indices (softmax; a tie goes to the first), 0 or 1 (sigmoid), or values.
 
@@ -221,7 +243,7 @@ class Network:
         if self.output == "softmax" and inputs.is_table(X) and len(X) > step:
             return np.concatenate([self.predict(X[k : k + step]) for k in range(0, len(X), step)])
         if self._model.classifies:
-            logits = self._outputs(self._logit_backend, X)
+            logits = self.logits(X)
             if self.output == "softmax":
                 return logits.argmax(axis=-1)  # type: ignore[no-any-return]
             values = (logits > 0).astype(np.intp)
