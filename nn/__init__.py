@@ -1,6 +1,5 @@
 """Train, search and run small dense neural networks on Numba kernels."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from numbann.distributions import Normal, Uniform
@@ -12,14 +11,6 @@ if TYPE_CHECKING:
     from numbann.estimators.grid_search import MLPGridSearchCV
     from numbann.estimators.many import fit_many
     from numbann.estimators.regressor import MLPRegressor
-
-# These import scikit-learn, so they load on first use.
-_ESTIMATORS = {
-    "MLPClassifier": "classifier",
-    "MLPGridSearchCV": "grid_search",
-    "MLPRegressor": "regressor",
-    "fit_many": "many",
-}
 
 __all__ = [
     "SGD",
@@ -36,6 +27,25 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _ESTIMATORS:
-        raise AttributeError(f"module 'numbann' has no attribute {name!r}")
-    return getattr(import_module(f"numbann.estimators.{_ESTIMATORS[name]}"), name)
+    """The estimators import scikit-learn, so they load on first use.
+
+    Freezers such as PyInstaller follow import statements, but not names in strings.
+    """
+    match name:
+        case "MLPClassifier":
+            from numbann.estimators.classifier import MLPClassifier
+
+            return MLPClassifier
+        case "MLPGridSearchCV":
+            from numbann.estimators.grid_search import MLPGridSearchCV
+
+            return MLPGridSearchCV
+        case "MLPRegressor":
+            from numbann.estimators.regressor import MLPRegressor
+
+            return MLPRegressor
+        case "fit_many":
+            from numbann.estimators.many import fit_many
+
+            return fit_many
+    raise AttributeError(f"module 'numbann' has no attribute {name!r}")

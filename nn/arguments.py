@@ -2,6 +2,7 @@
 
 import math
 import sys
+import warnings
 from collections.abc import Iterable, Mapping, Set
 from functools import lru_cache
 from itertools import islice
@@ -10,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from numbann.kernels import open_backend
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
+from numbann.kernels.interface import BackendUnavailableError
 from numbann.kernels.model import Model
 
 MAX_LAYERS = 1000
@@ -91,6 +94,16 @@ def worker_count(n_jobs: int | None) -> int:
     from joblib import effective_n_jobs
 
     return int(effective_n_jobs(n_jobs))
+
+
+def usable_backend(name: str, model: Model) -> str:
+    """The backend of a pickle, or with a warning the next best: unpickling takes no arguments."""
+    try:
+        open_backend(name, model)
+    except BackendUnavailableError as error:
+        name = usable_backend("cpu" if name == "cuda" else "numpy", model)
+        warnings.warn(f"This network now uses backend={name!r}. {error}", stacklevel=3)
+    return name
 
 
 def float_type(value: Any) -> np.dtype[Any]:

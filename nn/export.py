@@ -1,5 +1,7 @@
 """Writes a network's forward pass as an ONNX graph."""
 
+import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -63,8 +65,13 @@ def apply(node: Graph, function: str, z: str) -> str:
     return node(OPERATORS[function], z)
 
 
-def write_onnx(path: FilePath, model: Model, params: Array) -> None:
-    """Write a graph from "X" to "output", both in the model's dtype, for any number of rows."""
+def write_onnx(
+    path: FilePath, model: Model, params: Array, names: Sequence[str] | None = None
+) -> None:
+    """Write a graph from "X" to "output", both in the model's dtype, for any number of rows.
+
+    The `names` of the columns of X go into the metadata, as a JSON list under "feature_names".
+    """
     node, x = Graph(model.dtype), "X"
     for layer in model.layers:
         bias = [model.biases(params, layer)] if model.bias else []
@@ -80,5 +87,7 @@ def write_onnx(path: FilePath, model: Model, params: Array) -> None:
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="numbann",
     )
+    if names is not None:
+        helper.set_model_props(proto, {"feature_names": json.dumps(names)})
     with replacing(path) as file:
         file.write(proto.SerializeToString())

@@ -1,11 +1,13 @@
 """Turns the arrays that people have into operands. Kernels use raw pointers and check no shapes."""
 
 import math
+from collections.abc import Iterator
 from numbers import Complex, Real
 from typing import Any
 
 import numpy as np
 
+from numbann.columns import Columns
 from numbann.kernels.interface import Backend, NonFiniteError
 from numbann.kernels.model import Array
 from numbann.kernels.operands import Data, Matrix, Sparse
@@ -27,6 +29,8 @@ def from_objects(array: Array, name: str) -> Array:
     for kind in set(map(type, array.flat)):
         if issubclass(kind, str | bytes):
             raise TypeError(f"{name} contains text; it must be numeric")
+        if issubclass(kind, np.datetime64 | np.timedelta64):  # which NumPy would cast, NaT too
+            raise TypeError(f"{name} contains a time or a missing one (NaT); it must be numeric")
         if issubclass(kind, Complex) and not issubclass(kind, Real):
             raise TypeError(f"{name} contains complex values; it must be real")
     try:
@@ -39,6 +43,44 @@ def is_table(X: Any) -> bool:
     """Whether X is a host matrix, within the limit, whose rows can be sliced."""
     sliceable = isinstance(X, np.ndarray) or hasattr(type(X), "iloc")
     return sliceable and X.ndim == 2 and len(X) <= MAX_ROWS
+
+
+def row_chunks(table: Any, size: int) -> Iterator[Any]:
+    """Consecutive rows by position. Without `iloc`, pandas 2 slices a float index by label."""
+    rows = getattr(table, "iloc", table)
+    return (rows[start : start + size] for start in range(0, len(table), size))
+
+
+def own_view(value: Any) -> Any:
+    """A view of an ndarray, whose checked shape and dtype a callback then cannot change."""
+    return value.view() if type(value) is np.ndarray else value
+
+
+def has_nulls(value: Any) -> bool:
+    """Whether a frame or a column of polars or Arrow has a missing value."""
+    if hasattr(type(value), "column_names"):  # an Arrow table
+        return any(map(has_nulls, value.columns))
+    count = value.null_count if hasattr(type(value), "null_count") else 0
+    return bool(np.any(count() if callable(count) else count))  # polars has a method
+
+
+def has_pandas_nulls(value: Any) -> bool:
+    """Whether a pandas frame has a missing value, other than NaN in a column of NumPy's floats."""
+    if not hasattr(type(value), "iloc") or value.ndim != 2:
+        return False
+    others = [not isinstance(dtype, np.dtype) or dtype.kind != "f" for dtype in value.dtypes]
+    return bool(value.loc[:, others].isna().any(axis=None))
+
+
+def is_masked(value: Any) -> bool:
+    """Whether an array, or any in a list of rows, has a masked entry."""
+    if isinstance(value, list | tuple):
+        return np.ma.MaskedArray in map(type, value) and any(map(np.ma.is_masked, value))
+    return isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
+
+
+def missing(name: str) -> NonFiniteError:
+    return NonFiniteError(f"{name} contains NaN or another missing value")
 
 
 def holds_numbers(dtype: Any) -> bool:
@@ -73,8 +115,10 @@ def numeric(value: Any, name: str) -> Array:
         value = from_pandas(value)
     elif hasattr(type(value), "tocsr"):  # targets or one row: a sparse X never comes here
         value = value.toarray()
-    elif isinstance(value, np.ndarray) and np.ma.is_masked(value):
+    elif is_masked(value):
         raise ValueError(f"{name} contains masked (missing) values")
+    elif type(value).__module__.startswith("pyarrow") and has_nulls(value):
+        raise missing(name)  # Arrow would give a missing category as the first one
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -150,7 +194,7 @@ def features(X: Any, backend: Backend, name: str = "X", *, once: bool = False) -
 
 def rows_or_row(X: Any, backend: Backend) -> tuple[Matrix, bool]:
     """X for `forward`, and whether it was a single 1-D row."""
-    if isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1:
+    if isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1:
         X = X if type(X) is np.ndarray else numeric(X, "X")
         if X.shape == backend.model.sizes[:1]:
             return features(X[None], backend, once=True), True
@@ -159,6 +203,10 @@ def rows_or_row(X: Any, backend: Backend) -> tuple[Matrix, bool]:
 
 def candidate_matrix(candidates: Any, backend: Backend) -> Matrix:
     """Values that are not finite stay: such a candidate is scored, and cannot win."""
+    if type(candidates) is not np.ndarray and (
+        has_pandas_nulls(candidates) or has_nulls(candidates)
+    ):
+        raise missing("candidates")
     model, borrowed = backend.model, backend.borrow(candidates, "candidates")
     matrix = numeric(candidates, "candidates") if borrowed is None else borrowed
     check_shape(matrix.shape, model.n_params, "candidates", "this network's parameters")
@@ -222,14 +270,16 @@ def dataset(
 
 def training_set(backend: Backend, X: Any, y: Any, sample_weight: Any, prefix: str = "") -> Data:
     """A dataset whose X is known to be finite before any parameter changes."""
-    data = backend.place(dataset(backend, X, y, sample_weight, prefix))
+    data = backend.place(dataset(backend, own_view(X), y, sample_weight, prefix))
     if not backend.all_finite(data.X):
         raise NonFiniteError.of(f"{prefix}X", backend.model.dtype)
     return data
 
 
-def validation_set(backend: Backend, parts: Any) -> Data:
+def validation_set(backend: Backend, parts: Any, columns: Columns | None) -> Data:
     if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
         raise TypeError("validation must be (X, y) or (X, y, sample_weight)")
     X, y, weight = (*parts, None)[:3]
+    if columns is not None:
+        X = columns.select(X, "validation X")
     return training_set(backend, X, y, weight, "validation ")

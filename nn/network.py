@@ -1,23 +1,23 @@
 """The model API."""
 
-import warnings
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from numbann import arguments, columns, distributions, evolution, inputs, search, storage, training
+from numbann import arguments, distributions, evolution, inputs, search, storage, training
 from numbann.arguments import Seed, integer, positive
+from numbann.columns import Columns, learns_names
 from numbann.distributions import Distribution
 from numbann.kernels import BACKENDS, open_backend
-from numbann.kernels.interface import Backend, BackendUnavailableError, NonFiniteError
-from numbann.kernels.model import Array, Model, aligned_empty
+from numbann.kernels.interface import Backend, NonFiniteError
+from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Scores
 from numbann.kernels.run import VALIDATION_LOSS, Run
 from numbann.optimizers import Adam, Optimizer
+from numbann.parameter_vector import ParameterVector
 from numbann.progress import Callback, Monitor
 from numbann.views import Views
 
@@ -58,12 +58,12 @@ class Network:
     sparse matrix. `y` is class indices for softmax, and otherwise has a column for each output
     (or is 1-D for one output). `sample_weight` turns means over rows into weighted means.
 
+    A network that has learnt from a frame matches later frames by name: see `feature_names`.
+
     `search`, `evolve` and `fit` show a progress bar after a second unless `progress` is False.
     Their `callback` gets `.done`, `.total` and `.loss`, and stops the run by returning True.
     Ctrl-C raises KeyboardInterrupt and leaves whole parameters.
     """
-
-    _feature_names: columns.Names | None = None
 
     def __init__(
         self,
@@ -97,27 +97,36 @@ class Network:
         network._assemble(model, params, np.random.default_rng(0), backend)
         return network
 
-    _of = from_model
+    @classmethod
+    def _of(cls, model: Model, params: Array | float, backend: str) -> Self:
+        return cls.from_model(model, params, backend)
 
     def _assemble(
         self, model: Model, params: Array | float, generator: np.random.Generator, backend: str
     ) -> None:
         self._model, self._generator, self.backend = model, generator, backend
-        self._params = aligned_empty(model.n_params, model.dtype)
-        self._params[:] = params
+        self._vector = ParameterVector(model, params)
+        self._params = self._vector.buffer  # for the kernels alone
+        self._columns: Columns | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_model": storage.describe(self._model)}
-        return {name: value for name, value in state.items() if not isinstance(value, Backend)}
+        """Plain data, beside any attributes that a user or a subclass has added."""
+        rebuilt = "_backend", "_logit_backend", "_vector", "_columns"
+        return {name: value for name, value in vars(self).items() if name not in rebuilt} | {
+            "_model": storage.describe(self._model),
+            "_params": self._params.view(),
+            "_generator": self._generator.bit_generator.state,
+            "_feature_names": self.feature_names,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        parts = arguments.architecture(**state["_model"]), self._params, deepcopy(self._generator)
-        try:
-            self._assemble(*parts, self.backend)
-        except BackendUnavailableError as error:
-            warnings.warn(f"This network now uses backend='cpu'. {error}", stacklevel=2)
-            self._assemble(*parts, "cpu")
+        model, generator = arguments.architecture(**state["_model"]), state["_generator"]
+        if isinstance(generator, np.random.Generator):  # as release 0.1.0 pickled it
+            generator = generator.bit_generator.state
+        backend = arguments.usable_backend(state["_backend_name"], model)
+        self._assemble(model, state["_params"], storage.generator_at(generator), backend)
+        self.feature_names = vars(self).pop("_feature_names", None)
 
     def __repr__(self) -> str:
         settings = storage.describe(self._model) | {"backend": self.backend}
@@ -131,13 +140,17 @@ class Network:
         return self._model
 
     @property
-    def feature_names(self) -> columns.Names | None:
-        """The name of each input, or None."""
-        return self._feature_names
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The name of each input, by which the columns of a frame are matched, or None.
+
+        While it is None, `fit`, `search` and `evolve` set it from a frame whose columns are all
+        named by strings. Arrays are always taken by position. It can be assigned.
+        """
+        return None if self._columns is None else self._columns.names
 
     @feature_names.setter
     def feature_names(self, names: Iterable[str] | None) -> None:
-        self._feature_names = columns.checked(names, self.sizes[0])
+        self._columns = None if names is None else Columns(names, self.sizes[0])
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -187,17 +200,18 @@ class Network:
     @property
     def params(self) -> Array:
         """For each layer, W (fan_in x fan_out, C order) and then b. Assigning copies into it."""
-        return self._params
+        return self._vector.view
 
     @params.setter
     def params(self, values: ArrayLike) -> None:
-        self._params[:] = inputs.finite(values, self.dtype, "params", self._params.shape)
+        params = self._vector.for_writing()
+        params[:] = inputs.finite(values, self.dtype, "params", params.shape)
 
     @property
     def weights(self) -> list[Array]:
         """Each layer's W, as a view of `params`."""
         model = self._model
-        return Views((model.weights(self._params, layer) for layer in model.layers), "weights")
+        return Views((model.weights(self.params, layer) for layer in model.layers), "weights")
 
     @weights.setter
     def weights(self, arrays: Sequence[Any]) -> None:
@@ -207,7 +221,7 @@ class Network:
     def biases(self) -> list[Array]:
         """Each layer's b, as a view of `params`; an empty list with ``bias=False``."""
         layers = self._model.layers if self.bias else ()
-        return Views((self._model.biases(self._params, layer) for layer in layers), "biases")
+        return Views((self._model.biases(self.params, layer) for layer in layers), "biases")
 
     @biases.setter
     def biases(self, arrays: Sequence[Any]) -> None:
@@ -217,10 +231,13 @@ class Network:
         generator = self._generator if random_state is None else arguments.generator(random_state)
         return int(generator.integers(2**64, dtype=np.uint64))
 
+    def _by_name(self, X: Any) -> Any:
+        return X if self._columns is None else self._columns.select(X)
+
     def _outputs(self, backend: Backend, X: Any) -> Array:
         if type(X) is np.ndarray and (shortcut := backend.shortcut(X.shape, X.strides, X.dtype)):
             return shortcut(self._params, X)
-        X, single = inputs.rows_or_row(X, backend)
+        X, single = inputs.rows_or_row(self._by_name(X), backend)
         model = backend.model
         out = inputs.allocate((X.shape[0], model.sizes[-1]), model.dtype, "the output for X")
         backend.forward(self._params, X, out)
@@ -241,7 +258,7 @@ class Network:
         """
         step = CHUNK // self.sizes[-1] + 1  # rows whose logits are held at once
         if self.output == "softmax" and inputs.is_table(X) and len(X) > step:
-            return np.concatenate([self.predict(X[k : k + step]) for k in range(0, len(X), step)])
+            return np.concatenate([self.predict(part) for part in inputs.row_chunks(X, step)])
         if self._model.classifies:
             logits = self.logits(X)
             if self.output == "softmax":
@@ -260,7 +277,7 @@ class Network:
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Score:
         """The mean `.loss` and the `.accuracy` of the current parameters."""
-        data = inputs.dataset(self._backend, X, y, sample_weight, once=True)
+        data = inputs.dataset(self._backend, self._by_name(X), y, sample_weight, once=True)
         loss, accuracy = self._backend.evaluate(self._params[None], data)
         return Score(loss.item(), accuracy.item())
 
@@ -268,7 +285,7 @@ class Network:
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> tuple[float, Array]:
         """The mean loss, and its gradient laid out as `params`."""
-        data = inputs.dataset(self._backend, X, y, sample_weight, once=True)
+        data = inputs.dataset(self._backend, self._by_name(X), y, sample_weight, once=True)
         return self._backend.gradient(self._params, data)
 
     def evaluate(
@@ -280,7 +297,7 @@ class Network:
     ) -> Scores:
         """Score each row of `candidates` as a parameter vector: arrays `.loss` and `.accuracy`."""
         backend = self._backend
-        candidates = inputs.candidate_matrix(candidates, backend)
+        candidates, X = inputs.candidate_matrix(candidates, backend), self._by_name(X)
         data = backend.place(inputs.dataset(backend, X, y, sample_weight, once=True))
         return search.evaluate(backend, candidates, data)
 
@@ -300,6 +317,7 @@ class Network:
             self._backend.sample(draws, out)
         return out
 
+    @learns_names
     def search(
         self,
         X: ArrayLike,
@@ -334,22 +352,25 @@ class Network:
             The winner's `.index`, `.loss` and `.accuracy`, and `.improvements` with an array of
             each. A candidate whose loss is not finite never wins.
         """
-        backend, model = self._backend, self._model
-        data = inputs.dataset(backend, X, y, sample_weight, once=True)
+        backend, model, params = self._backend, self._model, self._vector.for_writing()
+        data = inputs.dataset(
+            backend, inputs.own_view(self._by_name(X)), y, sample_weight, once=True
+        )
         if candidates is None:
             count = integer(n_candidates, "n_candidates")
             tried = distributions.draws(model, distribution, self._key(random_state), 0, count)
         elif distribution is not None or n_jobs not in (None, 1):
             raise ValueError("distribution and n_jobs apply to drawing, not to given candidates")
         else:
-            tried = inputs.candidate_matrix(candidates, backend)
+            tried = inputs.candidate_matrix(inputs.own_view(candidates), backend)
         monitor = Monitor(len(tried), "candidates", progress, callback)
         if candidates is None and (workers := arguments.worker_count(n_jobs)) > 1:
             parts = search.remote_parts(self.backend, model, tried, data, workers)
         else:
             parts = search.local_parts(backend, tried, data)
-        return search.search(backend, self._params, tried, parts, monitor)
+        return search.search(backend, params, tried, parts, monitor)
 
+    @learns_names
     def evolve(
         self,
         X: ArrayLike,
@@ -386,15 +407,17 @@ class Network:
             which is left in `params`, and the `.history` of the best objective. Under a function,
             `.loss` is its value too.
         """
-        backend = self._backend
+        backend, params = self._backend, self._vector.for_writing()
         monitor = Monitor(integer(generations, "generations"), "generations", progress, callback)
         pairs = (integer(population, "population", least=2, most=2**24) + 1) // 2
         limit = evolution.LARGEST_MOVE
         noise, step = positive(noise, "noise", limit), positive(step, "step", limit)
+        X = inputs.own_view(self._by_name(X))
         judge = evolution.make_judge(backend, objective, X, y, sample_weight)
         key = self._key(random_state)
-        return evolution.evolve(backend, self._params, judge, key, pairs, noise, step, monitor)
+        return evolution.evolve(backend, params, judge, key, pairs, noise, step, monitor)
 
+    @learns_names
     def fit(
         self,
         X: ArrayLike,
@@ -443,7 +466,7 @@ class Network:
             If training diverges. `params` then holds the last finite parameters, or with
             `patience` the best.
         """
-        backend = self._backend
+        backend, params = self._backend, self._vector.for_writing()
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be an SGD(...) or an Adam(...), not {optimizer!r}")
         settings: dict[str, Any] = optimizer.settings() | {
@@ -455,31 +478,35 @@ class Network:
             "dropout": arguments.number(dropout, "dropout", least=0, below=1),
         }
         monitor = Monitor(epochs, "epochs", progress, callback)
-        if not np.isfinite(backend.extremes(self._params)).all():  # on the host: no upload
+        if not np.isfinite(backend.extremes(params)).all():  # on the host: no upload
             raise NonFiniteError.of("params", self.dtype)
-        data = inputs.training_set(backend, X, y, sample_weight)
+        data = inputs.training_set(backend, self._by_name(X), y, sample_weight)
         if validation is not None:
-            settings["validation"] = inputs.validation_set(backend, validation)
+            settings["validation"] = inputs.validation_set(backend, validation, self._columns)
         if patience is not None:
             if validation is None:
                 raise ValueError("patience needs validation=(X, y) to watch")
             settings |= {"watch": VALIDATION_LOSS, "patience": integer(patience, "patience")}
-        run = Run(self._model, self._params, data, key=self._key(random_state), **settings)
+        run = Run(self._model, params, data, key=self._key(random_state), **settings)
         return training.fit(backend.trainer, run, monitor)
 
     def save(self, path: storage.FilePath) -> None:
         """Write an `.npz` file to exactly `path`. An old file is replaced only by a whole one."""
-        storage.save(path, self._model, self._params, self._generator)
+        parts = {} if self.feature_names is None else {"feature_names": self.feature_names}
+        storage.save(path, storage.Contents(self._model, self._params, self._generator, parts))
 
     @classmethod
     def load(cls, path: storage.FilePath, backend: str = "cpu") -> Self:
         """Open a file that `save` wrote, on any backend. It runs no code from the file."""
+        model, params, generator, parts = storage.load(path, known_parts=["feature_names"])
         network = cls.__new__(cls)
-        network._assemble(*storage.load(path), backend)
+        network._assemble(model, params, generator, backend)
+        with storage.blaming(path):
+            network.feature_names = parts.get("feature_names")
         return network
 
     def to_onnx(self, path: storage.FilePath) -> None:
-        """Write `forward` as an ONNX graph from "X" to "output". Needs the `onnx` extra."""
+        """Write `forward` as an ONNX graph from "X" to "output". Needs the onnx package."""
         from numbann.export import write_onnx
 
-        write_onnx(path, self._model, self._params)
+        write_onnx(path, self._model, self._params, self.feature_names)

@@ -1,4 +1,4 @@
-"""Pictures of models and runs, and weight sliders for notebooks. Needs the `plot` extra.
+"""Pictures of models and runs, and weight sliders for notebooks. Needs matplotlib.
 
 Each plot function draws on `ax`, or on pyplot's current Axes, and returns it.
 """
@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from numbann import inputs
+from numbann.columns import Columns, labels_of
 from numbann.kernels.model import Array
 from numbann.network import Network
 from numbann.search import SearchResult
@@ -54,6 +55,13 @@ def _probabilities(model: Any, points: Any) -> Array:
             points = DataFrame(points, columns=model.feature_names_in_)
         outputs = model.predict_proba(points)
     return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+
+
+def _by_name(model: Any, X: Any) -> Any:
+    """A frame's columns in the order of the model's features, if it knows their names."""
+    attribute = "feature_names" if isinstance(model, Network) else "feature_names_in_"
+    names = getattr(model, attribute, None)
+    return X if names is None else Columns(names, len(names)).select(X)
 
 
 def _points(X: ArrayLike) -> Array:
@@ -104,7 +112,7 @@ def decision_boundary(
         For `Axes.plot`, such as `linestyle` and `label`.
     """
     _classes(model)
-    points = _points(X)
+    points = _points(_by_name(model, X))
     survey = _survey(model, _span(points[:, 0], xlim), _span(points[:, 1], ylim))
     ax = ax or plt.gca()
     _outline(ax, *survey, **style)
@@ -128,7 +136,8 @@ def probability_map(
         Of two features: the first runs across and the second up. A `Network` needs a softmax
         output or one sigmoid output, and any other model `predict_proba` and `classes_`.
     X, y : array-like
-        The points, rows x 2, and their labels. A DataFrame's columns name the axes.
+        The points, rows x 2, and their labels. A frame's columns name the axes, and are
+        matched by name if the model knows its features' names.
     xlim, ylim : (low, high), optional
         By default a little wider than the data.
     ax : Axes, optional
@@ -139,7 +148,8 @@ def probability_map(
         With two classes, ``ax.images[-1]`` holds the probability of the second, ready for a colour
         bar. With more, it holds the classes' colours, mixed by probability.
     """
-    classes, points, labels = _classes(model), _points(X), np.ravel(y)
+    classes, X = _classes(model), _by_name(model, X)
+    points, labels = _points(X), np.ravel(y)
     if len(labels) != len(points) or not np.isin(labels, classes).all():
         raise ValueError(f"y must have one of the labels {classes.tolist()} for each row of X")
     xlim, ylim = _span(points[:, 0], xlim), _span(points[:, 1], ylim)
@@ -158,8 +168,8 @@ def probability_map(
         x0, x1 = points[labels == label].T
         ax.scatter(x0, x1, s=20, color=f"C{k}", edgecolors="white", lw=0.5, label=f"class {label}")
     ax.set(xlim=xlim, ylim=ylim)
-    if hasattr(X, "columns"):
-        ax.set(xlabel=X.columns[0], ylabel=X.columns[1])
+    if names := labels_of(X):
+        ax.set(xlabel=names[0], ylabel=names[1])
     ax.legend()
     return ax
 
@@ -223,6 +233,8 @@ def sliders(
 ) -> Any:
     """A notebook widget: a slider for each parameter, beside the `probability_map` that they give.
 
+    Needs ipywidgets.
+
     Parameters
     ----------
     net : Network
@@ -274,6 +286,6 @@ def sliders(
         return control
 
     draw()
-    names = _parameter_names(net, list(getattr(X, "columns", ("x0", "x1"))))
+    names = _parameter_names(net, list(net.feature_names or labels_of(X) or ("x0", "x1")))
     controls = ipywidgets.VBox([slider(index, name) for index, name in enumerate(names)])
     return ipywidgets.HBox([controls, picture])

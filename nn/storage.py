@@ -1,29 +1,52 @@
 """The model file: an uncompressed `.npz` archive with no pickle in it.
 
-Version 1 has three arrays: `format_version`, `header` (JSON text: `Network`'s arguments under
-"network", and the state of its PCG64 generator under "generator") and `params`.
+It has the arrays `format_version`, `header` and `params`. The header is JSON text:
+
+- "network": the arguments of `Network`. One that only some networks have, such as the parameter of
+  a loss, is left out of the others' files.
+- "generator": the state of its PCG64 generator.
+- "parts", from version 2: the name and the encoding of each further array. An "array" stands for
+  itself, and "json" is a vector of bytes that spell any JSON value.
+
+Whatever can be long, such as `feature_names`, is a part, so the header stays small. A new argument
+or part needs no new version: a reader refuses a file with one that it does not know.
 """
 
+import inspect
 import json
 import math
 import os
 import shutil
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from numbann import arguments
+from numbann.inputs import NUMERIC
 from numbann.kernels.model import Array, Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LARGEST_HEADER = 2**20  # bytes
 
 FilePath = str | os.PathLike[str]
+
+
+class Contents(NamedTuple):
+    """What a model file holds."""
+
+    model: Model
+    params: Array
+    generator: np.random.Generator
+    parts: Mapping[str, Any]  # each an ndarray of numbers, or a value that JSON can hold
+
+
+class UnsupportedFileError(ValueError):
+    """The file is whole, but holds something that the reader does not know."""
 
 
 @contextmanager
@@ -59,10 +82,35 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def save(path: FilePath, model: Model, params: Array, generator: np.random.Generator) -> None:
-    header = json.dumps({"network": describe(model), "generator": generator.bit_generator.state})
+def generator_at(state: Mapping[str, Any]) -> np.random.Generator:
+    generator = np.random.default_rng(0)
+    generator.bit_generator.state = state
+    return generator
+
+
+def save(path: FilePath, contents: Contents) -> None:
+    arrays: dict[str, Any] = {}
+    encodings = {}
+    for name, part in contents.parts.items():
+        if not isinstance(part, np.ndarray):
+            # JSON escapes all but ASCII, so even a null or a lone surrogate comes back as it was.
+            encodings[name], arrays[name] = "json", np.frombuffer(json.dumps(part).encode(), "u1")
+        elif part.dtype.kind in NUMERIC:
+            encodings[name], arrays[name] = "array", part
+        else:
+            raise TypeError(f"a model file cannot hold {name}, an array of {part.dtype}")
+    fields = {
+        "network": describe(contents.model),
+        "generator": contents.generator.bit_generator.state,
+        "parts": encodings,
+    }
+    header = np.array(json.dumps(fields))
+    if header.nbytes > LARGEST_HEADER:
+        raise ValueError(f"a model file's header cannot list {len(encodings):,} parts")
     with replacing(path) as file:
-        np.savez(file, format_version=FORMAT_VERSION, header=header, params=params)
+        np.savez(
+            file, format_version=FORMAT_VERSION, header=header, params=contents.params, **arrays
+        )
 
 
 def read_member(archive: zipfile.ZipFile, name: str, most: int) -> Array:
@@ -79,31 +127,59 @@ def read_member(archive: zipfile.ZipFile, name: str, most: int) -> Array:
         return array
 
 
-def read_version_1(archive: zipfile.ZipFile) -> tuple[Model, Array, np.random.Generator]:
-    header = json.loads(read_member(archive, "header", LARGEST_HEADER).item())
-    model = arguments.architecture(**header["network"])
-    params = read_member(archive, "params", model.n_params * model.dtype.itemsize)
-    if params.shape != (model.n_params,) or params.dtype.newbyteorder("=") != model.dtype:
-        raise ValueError("its parameters do not fit its layers")
-    generator = np.random.default_rng(0)
-    generator.bit_generator.state = header["generator"]
-    return model, params, generator
+def read_part(archive: zipfile.ZipFile, name: str, encoding: str, most: int) -> Any:
+    array = read_member(archive, name, most)
+    if arguments.choice(encoding, f"the encoding of {name}", ("array", "json")) == "json":
+        return json.loads(array.tobytes())
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def load(path: FilePath) -> tuple[Model, Array, np.random.Generator]:
-    with Path(path).open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                version = arguments.integer(
-                    read_member(archive, "format_version", 8).item(), "format_version"
-                )
-                if version == FORMAT_VERSION:
-                    return read_version_1(archive)
-        except Exception as error:  # damage shows as almost any error of zipfile, zlib or NumPy
-            raise ValueError(
-                f"{path} is not a numbann model file, or is truncated or damaged: {error}"
-            ) from error
-    raise ValueError(
-        f"{path} has format version {version}, from a newer numbann; this one reads up to "
-        f"version {FORMAT_VERSION}. Upgrade numbann to open it."
-    )
+def read_header(archive: zipfile.ZipFile, known_parts: Collection[str]) -> dict[str, Any]:
+    """The header of any version, in the form of the latest."""
+    version = arguments.integer(read_member(archive, "format_version", 8).item(), "format_version")
+    if version > FORMAT_VERSION:
+        raise UnsupportedFileError(
+            f"has format version {version}, from a newer numbann; this one reads up to "
+            f"version {FORMAT_VERSION}. Upgrade numbann to open it."
+        )
+    header: dict[str, Any] = json.loads(read_member(archive, "header", LARGEST_HEADER).item())
+    if version == 1:
+        header["parts"] = {}
+    known_arguments = inspect.signature(arguments.architecture).parameters
+    unknown = [name for name in header["network"] if name not in known_arguments]
+    unknown += [name for name in header["parts"] if name not in known_parts]
+    if unknown:
+        raise UnsupportedFileError(
+            f"also holds {', '.join(unknown)}: it is another kind of model, which its own class "
+            "loads, or it is from a newer numbann."
+        )
+    return header
+
+
+@contextmanager
+def blaming(path: FilePath) -> Iterator[None]:
+    """Any error inside is the fault of the file's contents, and becomes a ValueError naming it."""
+    try:
+        yield
+    except UnsupportedFileError as error:
+        raise ValueError(f"{path} {error}") from None
+    except Exception as error:  # damage shows as almost any error of zipfile, zlib or NumPy
+        raise ValueError(
+            f"{path} is not a numbann model file, or is truncated or damaged: {error}"
+        ) from error
+
+
+def load(path: FilePath, known_parts: Collection[str]) -> Contents:
+    """Read a file that has no parts but the known ones. It need not have them all."""
+    with Path(path).open("rb") as file, blaming(path), zipfile.ZipFile(file) as archive:
+        header = read_header(archive, known_parts)
+        model = arguments.architecture(**header["network"])
+        params = read_member(archive, "params", model.n_params * model.dtype.itemsize)
+        if params.shape != (model.n_params,) or params.dtype.newbyteorder("=") != model.dtype:
+            raise ValueError("its parameters do not fit its layers")
+        most = os.fstat(file.fileno()).st_size  # parts are not compressed, so each fits in the file
+        parts = {
+            name: read_part(archive, name, encoding, most)
+            for name, encoding in header["parts"].items()
+        }
+        return Contents(model, params, generator_at(header["generator"]), parts)

@@ -1,8 +1,13 @@
 import configparser
+import pickle
+import re
+import shutil
 import tracemalloc
+from modulefinder import ModuleFinder
 
 import numpy as np
 
+import numbann
 from numbann import Network
 from tests.problems import ROOT, python
 
@@ -25,9 +30,67 @@ def test_importing_is_light_and_starts_no_threads():
         import numbann
         numbann.Network([2, 2])
         multiprocessing.set_start_method("spawn")
-        print(*{"pandas", "sklearn", "numba.cuda", "tqdm", "matplotlib"} & set(sys.modules))
+        heavy = {"pandas", "polars", "sklearn", "numba.cuda", "tqdm", "matplotlib"}
+        print(*heavy & set(sys.modules))
     """
     assert python("-c", script).split() == []
+
+
+def test_a_freezer_finds_the_backends_and_estimators_by_their_import_statements(tmp_path):
+    (tmp_path / "numbann").mkdir()
+    for source in [*(ROOT / "nn").iterdir(), ROOT / "kernels", ROOT / "data"]:
+        copy = shutil.copytree if source.is_dir() else shutil.copy
+        copy(source, tmp_path / "numbann" / source.name)
+    finder = ModuleFinder([str(tmp_path)])
+    finder.import_hook("numbann")
+    wanted = {f"numbann.kernels.{name}.backend" for name in ("cpu", "cuda", "reference")}
+    wanted |= {getattr(numbann, name).__module__ for name in numbann.__all__}
+    assert wanted | {"numbann.export"} <= set(finder.modules)
+
+
+def test_nothing_advises_installing_by_the_projects_name():
+    """The project is not on PyPI, so that name could be anyone's."""
+    files = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    files += [
+        path for folder in ("nn", "kernels", "data") for path in (ROOT / folder).rglob("*.py")
+    ]
+    advice = re.compile(r"numbann\[|install( -\S+)* ['\"]?numbann")
+    assert [path for path in files if advice.search(path.read_text("utf-8"))] == []
+
+
+def test_without_the_jit_the_numpy_backend_works_and_the_others_say_so(tmp_path):
+    net = Network([3, 4, 2], random_state=0)
+    net.save(tmp_path / "net.npz")
+    (tmp_path / "net.pickle").write_bytes(pickle.dumps(net))
+    script = """
+        import pickle, sys, warnings
+        import numpy as np
+        from numbann import Network
+        from numbann.kernels.interface import BackendUnavailableError
+
+        for backend in "cpu", "cuda":
+            try:
+                Network([3, 2], backend=backend)
+            except BackendUnavailableError as error:
+                print(error)
+        with warnings.catch_warnings(record=True) as caught:
+            unpickled = pickle.load(open(sys.argv[1] + "/net.pickle", "rb"))
+        print(caught[0].message)
+        X, y = np.eye(3), [0, 1, 1]
+        for net in unpickled, Network.load(sys.argv[1] + "/net.npz", backend="numpy"):
+            net.search(X, y, n_candidates=5)
+            net.evolve(X, y, generations=2)
+            net.fit(X, y, epochs=2, dropout=0.1)
+            print(pickle.loads(pickle.dumps(net)).score(X, y).loss)
+    """
+    *messages, first, second = python("-c", script, str(tmp_path), NUMBA_DISABLE_JIT=1).splitlines()
+    assert len(messages) == 3
+    assert all(re.search('NUMBA_DISABLE_JIT.*backend="numpy"', each) for each in messages)
+    net.backend, X, y = "numpy", np.eye(3), [0, 1, 1]
+    net.search(X, y, n_candidates=5)
+    net.evolve(X, y, generations=2)
+    net.fit(X, y, epochs=2, dropout=0.1)
+    assert float(first) == float(second) == net.score(X, y).loss
 
 
 def test_training_needs_one_index_a_row_beyond_the_data(tmp_path):

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from numbann.kernels.interface import BackendUnavailableError
 
 NUMPY_LIMIT = (2, 5)  # the first version under which numba-cuda compiles nothing
-INSTALL = "pip install 'numbann[cu13]', or 'numbann[cu12]' for a CUDA 12 driver"
+INSTALL = "pip install 'numba-cuda[cu13]==0.30.*' 'numpy<2.5' (cu12 for a CUDA 12 driver)"
 THREADS = 256
 BLOCKS_PER_PROCESSOR = 2
 

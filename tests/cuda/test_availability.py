@@ -22,7 +22,7 @@ def fail(flags):
 vars(driver.driver).update(is_initialized=False, initialization_error=None, cuInit=fail)
 """
 CASES = {
-    "no extra": ("import sys; sys.modules['numba_cuda'] = None", "pip install 'numbann[cu13]'"),
+    "no package": ("import sys; sys.modules['numba_cuda'] = None", "pip install 'numba-cuda[cu13]"),
     "NumPy": ("import numpy; numpy.__version__ = '2.5.0'", "pip install 'numpy<2.5'"),
     "no driver": ("import os; os.environ['NUMBA_DISABLE_CUDA'] = '1'", "Install the NVIDIA driver"),
     "no device": (FAILING_DRIVER, "found no GPU"),

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -47,6 +49,15 @@ def test_no_hidden_layer_and_mixed_layers(tmp_path, sizes, activation):
     net = Network(sizes, activation, "identity", random_state=0)
     X = np.random.default_rng(0).normal(size=(7, 3)).astype("float32")
     assert_close(exported(net, tmp_path)(X), net.forward(X), "float32")
+
+
+@pytest.mark.parametrize("names", [None, ["a, b", "é😀\0", "\ud800" + "x" * 2**20]], ids=type)
+def test_the_metadata_has_the_feature_names(tmp_path, names):
+    net = Network([3, 2])
+    net.feature_names = names
+    exported(net, tmp_path)
+    metadata = onnxruntime.InferenceSession(tmp_path / "net.onnx").get_modelmeta()
+    assert json.loads(metadata.custom_metadata_map.get("feature_names", "null")) == names
 
 
 def test_a_layer_is_one_gemm_and_one_activation(tmp_path):

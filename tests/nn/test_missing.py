@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from numbann import inputs
+from numbann import Network, inputs
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -43,3 +43,70 @@ def test_a_missing_value_of_pandas_is_nan(kind, beside, rows, missing):
     expected[-1] = np.nan if missing else 1
     np.testing.assert_array_equal(inputs.numeric(series, "y"), expected)
     np.testing.assert_array_equal(inputs.numeric(frame, "X")[:, 0], expected)
+
+
+def assert_refused_everywhere(series, frame_of):
+    """`series` has a missing value, and `frame_of` puts columns side by side."""
+    net, rows = Network([1, 2], backend="numpy"), len(series)
+    X, y = np.ones((rows, 1)), np.zeros(rows)
+    wide = Network([2, 2], bias=False, backend="numpy")
+    calls = [
+        ("X", lambda: net.predict(frame_of(series))),
+        ("X", lambda: wide.fit(frame_of(series, np.arange(rows)), y)),
+        ("X", lambda: Network([rows, 2], backend="numpy").forward(series)),
+        ("y", lambda: net.score(X, series)),
+        ("y", lambda: net.score(X, frame_of(series))),
+        ("sample_weight", lambda: net.score(X, y, series)),
+        ("candidates", lambda: net.evaluate(frame_of(*[series] * 4), X, y)),
+        ("candidates", lambda: net.search(X, y, candidates=frame_of(*[series] * 4))),
+    ]
+    for name, call in calls:
+        with pytest.raises(ValueError, match=f"^{name} contains NaN"):
+            call()
+
+
+def named(columns):
+    return {f"x{k}": each for k, each in enumerate(columns)}
+
+
+@pytest.mark.parametrize("rows", LENGTHS)
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_pandas(kind, rows):
+    assert_refused_everywhere(column(kind, rows, True), lambda *parts: pd.DataFrame(named(parts)))
+
+
+@pytest.mark.parametrize("first", [1, 1.0, True, None])
+def test_polars(first):
+    polars = pytest.importorskip("polars")
+    series = polars.Series([first, None])
+    assert_refused_everywhere(series, lambda *parts: polars.DataFrame(named(parts)))
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+@pytest.mark.parametrize("first", [1, 1.0, True])
+def test_arrow(first, encoded):
+    arrow = pytest.importorskip("pyarrow")
+    series = arrow.chunked_array([[first, None]])
+    series = series.dictionary_encode() if encoded else series
+    assert_refused_everywhere(series, lambda *parts: arrow.table(named(parts)))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        [np.datetime64("NaT", "s"), 1.0],
+        [np.timedelta64("NaT", "s"), 1.0],
+        [pd.NaT, 1],
+        [pd.NA, 1],
+        np.ma.masked_equal([0, 1], 1),
+    ],
+    ids=repr,
+)
+def test_a_list_of_rows(row):
+    with pytest.raises((TypeError, ValueError), match=r"^X contains .*missing"):
+        Network([2, 2], backend="numpy").forward([[0, 1], row])
+
+
+def test_a_candidate_with_a_floats_nan_is_still_scored_in_a_frame():
+    net, candidates = Network([1, 2], backend="numpy"), pd.DataFrame([[np.nan] * 4, [1.0] * 4])
+    assert net.search([[1.0]], [0], candidates=candidates).index == 1

@@ -46,6 +46,28 @@ def test_the_map_shows_forward_with_the_first_feature_across(setosa, ax):
     np.testing.assert_allclose(net.forward(drawn(ax.lines[0])), 0.5, atol=1e-3)
 
 
+@pytest.mark.parametrize("estimator", [False, True])
+def test_columns_are_matched_by_name(setosa, ax, estimator):
+    model, X, y = setosa
+    model.feature_names = X.columns
+    model = LogisticRegression().fit(X, y) if estimator else model
+    mixed, other = X.assign(note="text")[["note", "length", "width"]], Figure().subplots()
+    for frame, axes in (X, ax), (mixed, other):
+        plot.probability_map(model, frame, y, ax=axes)
+        plot.decision_boundary(model, frame, ax=axes)
+    assert (other.get_xlabel(), other.get_ylabel()) == ("width", "length")
+    np.testing.assert_array_equal(other.images[0].get_array(), ax.images[0].get_array())
+    np.testing.assert_array_equal(other.collections[0].get_offsets(), X[y == 0])
+    np.testing.assert_array_equal(drawn(other.lines[-1]), drawn(ax.lines[-1]))
+
+
+def test_sliders_are_named_in_the_order_of_the_network(setosa):
+    net, X, y = setosa
+    net.feature_names = X.columns
+    controls = plot.sliders(net, X[["length", "width"]], y).children[0].children
+    assert [each.description for each in controls] == ["width weight", "length weight", "bias"]
+
+
 def test_a_boundary_of_three_classes_lies_where_two_tie_for_the_lead(ax):
     net = Network([2, 3], bias=False)
     net.weights = [[[1, -1, 0], [-0.5, -0.5, 1]]]

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pickle
+import pickletools
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from numbann import Network
+from numbann import Network, storage
 from numbann.kernels.formulas import HEADS
 from tests.problems import DTYPES, python
 
@@ -32,7 +33,7 @@ def path(net, tmp_path):
 
 
 def assert_independent_twin(twin, net):
-    assert repr(twin) == repr(net)
+    assert (repr(twin), twin.feature_names) == (repr(net), net.feature_names)
     np.testing.assert_array_equal(twin.params, net.params, strict=True)
     np.testing.assert_array_equal(twin.forward(X), net.forward(X))
     np.testing.assert_array_equal(twin.sample(2), net.sample(2))  # the generator came along
@@ -82,6 +83,35 @@ def test_a_copy_has_its_own_parameters_and_views_of_them(duplicate, host_backend
     assert_independent_twin(duplicate(net), net)
 
 
+class Tagged(Network):
+    def __init__(self, tag):
+        super().__init__([3, 4, 2])
+        self.tag = tag
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))]
+)
+def test_a_copy_keeps_its_class_names_and_attributes(duplicate):
+    net = Tagged("first")
+    net.feature_names, net._notes = ["a", "b", "c"], {"run": 3}
+    twin = duplicate(net)
+    assert (type(twin), twin.tag, twin._notes) == (Tagged, "first", {"run": 3})
+    assert_independent_twin(twin, net)
+
+
+def test_a_pickle_names_only_the_class_and_numpys_array(net):
+    net.feature_names = np.array(["a", "b", "c"])
+    net.predict(X)
+    operations = pickletools.genops(pickle.dumps(net, protocol=3))
+    assert {argument for opcode, argument, _ in operations if opcode.name == "GLOBAL"} == {
+        "numbann.network Network",
+        "numpy ndarray",
+        "numpy dtype",
+        "numpy._core.multiarray _reconstruct",
+    }
+
+
 def test_load_chooses_the_backend(path):
     assert Network.load(path, backend="numpy").backend == "numpy"
 
@@ -103,6 +133,64 @@ def test_the_version_1_fixture_opens():
     np.testing.assert_array_equal(net.params, p)
     logits = np.tanh(X @ p[:12].reshape(3, 4) + p[12:16]) @ p[16:24].reshape(4, 2) + p[24:]
     np.testing.assert_allclose(net.forward(X), 1 / (1 + np.exp(-logits)), rtol=1e-12)
+
+
+def test_the_version_2_fixture_opens():
+    """Never write this file again either. It has the network of version 1, with names."""
+    old, net = (Network.load(Path(__file__).with_name(f"version_{k}.npz")) for k in (1, 2))
+    assert old.feature_names is None
+    old.feature_names = ["age", "größe", "票价"]
+    assert_independent_twin(net, old)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["", " a ", 'q"\\\n'],
+        ["null\0", "\ud800", "é😀"],
+        ["é" * storage.LARGEST_HEADER, "b", "c"],
+        [f"column {k}" for k in range(100_000)],
+    ],
+    ids=["punctuation", "unicode", "long", "many"],
+)
+def test_a_file_keeps_any_names(tmp_path, names):
+    net = Network([len(names), 2])
+    net.feature_names = names
+    net.save(tmp_path / "net")
+    assert Network.load(tmp_path / "net").feature_names == tuple(names)
+
+
+@pytest.mark.parametrize("text", [b'["a", "b"]', b'["a", "b", 3]', b'["a", "a", "b"]', b"["])
+def test_names_that_do_not_fit_are_refused(net, path, text):
+    net.feature_names = ["a", "b", "c"]
+    net.save(path)
+    rewrite(path, feature_names=npy(np.frombuffer(text, "u1")))
+    with pytest.raises(ValueError, match="damaged"):
+        Network.load(path)
+
+
+def test_further_parts_come_back_to_a_reader_that_knows_them(path):
+    parts = {"table": {"levels": ["x", None, 2.5]}, "members": np.arange(6.0).reshape(2, 3)}
+    storage.save(path, storage.load(path, [])._replace(parts=parts))
+    np.testing.assert_equal(storage.load(path, [*parts, "absent"]).parts, parts)
+    with pytest.raises(ValueError, match="also holds table, members: it is another kind of model"):
+        Network.load(path)
+
+
+@pytest.mark.parametrize(
+    "parts", [{"labels": np.array([None])}, {f"{k:01000}": 0 for k in range(300)}], ids=len
+)
+def test_parts_that_could_not_be_read_are_not_written(path, parts):
+    old = path.read_bytes()
+    with pytest.raises((TypeError, ValueError), match="a model file"):
+        storage.save(path, storage.load(path, [])._replace(parts=parts))
+    assert path.read_bytes() == old
+
+
+def test_an_unknown_argument_is_not_passed_over(path):
+    rewrite(path, header=header_with(path, sharpness=2))
+    with pytest.raises(ValueError, match=r"also holds sharpness.*newer numbann"):
+        Network.load(path)
 
 
 def test_a_file_from_a_big_endian_machine_opens(net, path):
@@ -153,8 +241,8 @@ def test_parameters_that_do_not_fit_the_header_are_refused(path, params):
 
 
 def test_a_newer_file_says_to_upgrade(path):
-    rewrite(path, format_version=npy(2), header=b"something else")
-    with pytest.raises(ValueError, match=r"version 2, from a newer numbann.*Upgrade"):
+    rewrite(path, format_version=npy(3), header=b"something else")
+    with pytest.raises(ValueError, match=r"version 3, from a newer numbann.*Upgrade"):
         Network.load(path)
 
 
