@@ -75,7 +75,9 @@ def has_pandas_nulls(value: Any) -> bool:
 def is_masked(value: Any) -> bool:
     """Whether an array, or any in a list of rows, has a masked entry."""
     if isinstance(value, list | tuple):
-        return np.ma.MaskedArray in map(type, value) and any(map(np.ma.is_masked, value))
+        has_rows = len(value) > 0 and not isinstance(value[0], float | int)
+        kinds = map(type, value) if has_rows else ()
+        return np.ma.MaskedArray in kinds and any(map(np.ma.is_masked, value))
     return isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
 
 
@@ -85,7 +87,8 @@ def missing(name: str) -> NonFiniteError:
 
 def holds_numbers(dtype: Any) -> bool:
     """Whether a pandas dtype is numeric, or has categories that are."""
-    return (dtype.categories.dtype if hasattr(dtype, "categories") else dtype).kind in NUMERIC
+    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    return dtype.kind is not None and dtype.kind in NUMERIC  # intervals have no kind
 
 
 def from_pandas(table: Any) -> Any:
@@ -102,7 +105,7 @@ def from_pandas(table: Any) -> Any:
     if values.dtype.kind in "biu" and table.ndim == 2:
         # pandas has cast any missing category of integers or booleans to an arbitrary one.
         return table.to_numpy(np.float64)
-    if values.dtype.kind == "O":
+    if values.dtype.kind == "O" and not set(map(type, values.flat)) <= {bool, int, float}:
         return np.where(table.isna().to_numpy(bool), np.nan, values)
     return values
 

@@ -110,3 +110,10 @@ def test_a_list_of_rows(row):
 def test_a_candidate_with_a_floats_nan_is_still_scored_in_a_frame():
     net, candidates = Network([1, 2], backend="numpy"), pd.DataFrame([[np.nan] * 4, [1.0] * 4])
     assert net.search([[1.0]], [0], candidates=candidates).index == 1
+
+
+@pytest.mark.parametrize("rows", LENGTHS)
+def test_categories_that_are_not_numbers_are_refused(rows):
+    for categories in pd.cut(np.arange(rows), 2), pd.Categorical(["1", "2"] * (rows // 2)):
+        with pytest.raises(TypeError, match=r"^X contains (text|.*non-number)"):
+            inputs.numeric(pd.DataFrame({"a": categories, "b": 1}), "X")
