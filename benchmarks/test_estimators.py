@@ -1,5 +1,7 @@
 """The estimators beside scikit-learn's, on real tables."""
 
+import subprocess
+import sys
 from functools import cache, partial
 
 import numpy as np
@@ -116,3 +118,34 @@ def test_grid_search(race, library, name, settings):
         [partial(search, library)],
         partial(np.testing.assert_allclose, search("numbann")),
     )
+
+
+SEARCH_PEAK = """
+import resource, sys, warnings
+import numpy as np
+from scipy import sparse
+from sklearn import model_selection, neural_network
+import numbann
+
+warnings.simplefilter("ignore")
+X = sparse.random_array((500, 20_000), density=0.002, format="csr", rng=0)
+grid = {"alpha": np.logspace(-5, 0, int(sys.argv[2]))}
+if sys.argv[1] == "numbann":
+    search = numbann.MLPGridSearchCV(numbann.MLPClassifier(max_iter=1, random_state=0), grid)
+else:
+    search = model_selection.GridSearchCV(neural_network.MLPClassifier(max_iter=1), grid)
+search.fit(X, np.arange(500) % 2)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+@each_library
+@pytest.mark.parametrize("settings", [4, 12])
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
+def test_grid_search_memory(library, settings, capsys):
+    """The peak of a whole process, for models of two million parameters."""
+    command = [sys.executable, "-c", SEARCH_PEAK, library, str(settings)]
+    peak = int(subprocess.run(command, check=True, capture_output=True).stdout) * 1024
+    with capsys.disabled():
+        print(f"\n{library}, {settings} settings × 5 folds, 500 × 20,000: {peak / 1e9:.2f} GB")
+    assert peak < 1e9

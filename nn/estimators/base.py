@@ -1,27 +1,29 @@
 """What the two estimators share: their parameters, their weights and their way into `fitting`."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from operator import is_
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from numbann import arguments
-from numbann.estimators.fitting import Examples, Extras, Fitting
-from numbann.inputs import from_pandas
+from numbann.estimators import validation
+from numbann.estimators.fitting import prepare
+from numbann.estimators.parameters import CHECKS, Checker
+from numbann.estimators.problem import Dataset, Extras
+from numbann.estimators.state import Link, State
+from numbann.kernels.formulas import ACTIVATIONS, HEADS
 from numbann.kernels.model import Array, Model
-from numbann.kernels.operands import extremes
 from numbann.network import Network
 from numbann.views import Views
 
-FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 OUR_NAMES = {"logistic": "sigmoid"}
+# What a user may assign to `out_activation_`, and a network has only in its hidden layers.
+HIDDEN_ONLY = ACTIVATIONS.keys() - {output for output, _ in HEADS}
 
 PARAMETERS = """
     hidden_layer_sizes, solver, alpha, batch_size, learning_rate, learning_rate_init, power_t, \
@@ -81,6 +83,9 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     backend: str = "cpu"
     dtype: DTypeLike | None = None
 
+    _state = State()
+    _check_parameters = Checker(CHECKS)
+
     @abstractmethod
     def _encode(self, y: Any, learn: bool) -> Array:
         """Validated y as the network's targets. With `learn`, it sets what the outputs mean."""
@@ -93,125 +98,97 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         """The weight of each row, given the caller's."""
         return weight
 
-    def _standardisation(self, y: Array, weight: Array | None) -> tuple[Array, Array] | None:
-        """The mean and the scale of each target, if a fit from scratch is to remove them."""
-        return None
+    def _scales_targets(self) -> bool:
+        """Whether a new model is to train on standardised targets."""
+        return False
 
     def _model(self, sizes: Any, output: str, dtype: Any) -> Model:
         activation, output = (OUR_NAMES.get(name, name) for name in (self.activation, output))
-        return arguments.architecture(
-            sizes, activation, output, vars(self).get("loss"), True, dtype
+        output = "identity" if output in HIDDEN_ONLY else output
+        loss = self.loss if (output, self.loss) in HEADS else None
+        return arguments.architecture(sizes, activation, output, loss, True, dtype)
+
+    def _adopt(self, network: Network, state: State) -> None:
+        self.coefs_, self.intercepts_ = list(network.weights), list(network.biases)
+        built_for = self.activation, self.out_activation_, self.backend
+        link = Link(network, (*self.coefs_, *self.intercepts_), built_for)
+        self._state = state._replace(link=link)
+
+    def _link(self) -> Link | None:
+        """The link, unless `coefs_` or `intercepts_` have been given other arrays."""
+        link = self._state.link
+        if link is None:
+            return None
+        arrays = (*self.coefs_, *self.intercepts_)
+        return (
+            link if len(arrays) == len(link.views) and all(map(is_, arrays, link.views)) else None
         )
 
-    def _adopt(self, network: Network) -> None:
-        self.coefs_, self.intercepts_ = list(network.weights), list(network.biases)
-        self._network, self._views = network, (*self.coefs_, *self.intercepts_)
-        self._built_for = self.activation, self.out_activation_, self.backend
-
-    def _is_linked(self) -> bool:
-        """Whether `coefs_` and `intercepts_` still are the views of `_network`."""
-        arrays, views = (*self.coefs_, *self.intercepts_), vars(self).get("_views", ())
-        return len(arrays) == len(views) and all(map(is_, arrays, views))
-
-    @property
-    def network_(self) -> Network:
-        """The fitted `Network`. While `coefs_` or `intercepts_` hold your own arrays, a copy."""
-        if "coefs_" not in vars(self):
+    def _layers(self) -> Network:
+        """A network of `coefs_` and `intercepts_`, which follows any edit of the estimator."""
+        if not hasattr(self, "coefs_"):
             check_is_fitted(self, "coefs_")
-        linked = self._is_linked()
-        if linked and self._built_for == (self.activation, self.out_activation_, self.backend):
-            return self._network
+        link = self._link()
+        if link and link.built_for == (self.activation, self.out_activation_, self.backend):
+            return link.network
         coefs = [np.asarray(each) for each in self.coefs_]
         if any(each.ndim != 2 for each in coefs):
             raise ValueError("each of coefs_ must be a matrix, fan_in x fan_out")
         sizes = [len(coefs[0]), *(each.shape[1] for each in coefs)]
-        given = np.result_type(*coefs) if self.dtype is None else np.dtype(self.dtype)
-        model = self._model(sizes, self.out_activation_, FLOATS[given == np.float32])
-        network = Network._of(model, 0, self.backend)
+        dtype = validation.float_type(np.result_type(*coefs) if self.dtype is None else self.dtype)
+        model = self._model(sizes, self.out_activation_, dtype)
+        network = Network.from_model(model, 0, self.backend)
         Views(network.weights, "coefs_")[:] = coefs
         Views(network.biases, "intercepts_")[:] = [np.ravel(each) for each in self.intercepts_]
-        if linked:
-            self._adopt(network)
+        if link:
+            self._adopt(network, self._state)
+        return network
+
+    def _predictor(self) -> Network:
+        """`_layers`, then one that only applies `out_activation_` if no output function does."""
+        network = self._layers()
+        if self.out_activation_ not in HIDDEN_ONLY:
+            return network
+        width = network.sizes[-1]
+        sizes, activations = (*network.sizes, width), (*network.activation, self.out_activation_)
+        model = arguments.architecture(sizes, activations, "identity", None, True, network.dtype)
+        params = np.concatenate([network.params, np.eye(width + 1, width).ravel()])
+        return Network.from_model(model, params, self.backend)
+
+    @property
+    def network_(self) -> Network:
+        """The fitted `Network`. While `coefs_` or `intercepts_` hold your own arrays, a copy."""
+        network, names = self._predictor(), getattr(self, "feature_names_in_", None)
+        if names is not None and len(set(names)) == len(names) == network.sizes[0]:
+            network.feature_names = names
         return network
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights are stored once, in the network, and linked again on loading."""
-        state = dict(super().__getstate__())
-        if "coefs_" in state and self._is_linked():
-            state["_network"] = self.network_
-            del state["coefs_"], state["intercepts_"]
-        for name in ("_views", "_passed", "_own_generator"):
-            state.pop(name, None)
-        return state
+        attributes = super().__getstate__() | {"_state": self._state.to_plain()}
+        if "coefs_" in attributes and self._link():
+            attributes["_network"] = self._layers()
+            del attributes["coefs_"], attributes["intercepts_"]
+        return dict(attributes)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_network" in state and "coefs_" not in state:
-            self.backend = self._network.backend  # a network leaves a GPU that is not there
-            self._adopt(self._network)
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        network = attributes.pop("_network", None)
+        if "_state" in attributes:
+            state = State.from_plain(attributes["_state"])
+        else:
+            state = State.from_first_release(attributes)
+        super().__setstate__(attributes | {"_state": state})
+        if network is not None and "coefs_" not in attributes:
+            self.backend = network.backend  # a network leaves a GPU that is not there
+            self._adopt(network, state)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "coefs_" in vars(self)
+        return hasattr(self, "coefs_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.backend != "cuda"
         return tags
-
-    def _fits_as_it_is(self, X: Any) -> bool:
-        """Whether X needs none of scikit-learn's validation, which outlasts a small prediction."""
-        known = vars(self)
-        return (
-            type(X) is np.ndarray
-            and X.ndim == 2
-            and X.dtype in FLOATS
-            and X.size > 0
-            and X.shape[1] == known.get("n_features_in_")
-            and "feature_names_in_" not in known
-        )
-
-    def _has_the_columns(self, columns: Any) -> bool:
-        known = vars(self)
-        if "feature_names_in_" in known:
-            return bool(columns.tolist() == known["feature_names_in_"].tolist())
-        return type(columns) is pd.RangeIndex and len(columns) == known.get("n_features_in_")
-
-    def _features(self, X: Any) -> Any:
-        """X for the fitted network, which checks its values as it reads them."""
-        if self._fits_as_it_is(X):
-            return X
-        if type(X) is pd.DataFrame and X.size and self._has_the_columns(X.columns):
-            values = from_pandas(X)
-            if values.dtype in FLOATS:
-                return values
-        return validate_data(self, X, accept_sparse="csr", reset=False, ensure_all_finite=False)
-
-    @staticmethod
-    def _are_plain(X: Any, y: Any, dtypes: tuple[Any, ...]) -> bool:
-        """Whether validation would leave X and y as they are."""
-        if type(X) is not np.ndarray or type(y) is not np.ndarray or y.dtype.kind not in "biufU":
-            return False
-        if X.ndim != 2 or X.dtype not in dtypes or y.shape != X.shape[:1] or not X.size:
-            return False
-        ends = (end for each in (X, y) if each.dtype.kind == "f" for end in extremes(each))
-        return X.flags.c_contiguous and all(map(math.isfinite, ends))
-
-    def _read(self, X: Any, y: Any, reset: bool, learn: bool) -> Examples:
-        """Validate and encode. With `reset`, X defines the features; for `learn` see `_encode`."""
-        dtype: Any = FLOATS if self.dtype is None else np.dtype(self.dtype)
-        if not reset and self.dtype is None and "coefs_" in vars(self):
-            dtype = self.network_.dtype
-        if self._are_plain(X, y, dtype if isinstance(dtype, tuple) else (dtype,)):
-            if reset:
-                self.n_features_in_ = X.shape[1]
-            if self._fits_as_it_is(X):
-                return Examples(X, self._encode(y, learn))
-        X, y = validate_data(
-            self, X, y, accept_sparse="csr", dtype=dtype, order="C", multi_output=True, reset=reset
-        )
-        if y.ndim == 2 and y.shape[1] == 1:
-            y = column_or_1d(y, warn=True)
-        return Examples(X, self._encode(y, learn))
 
     def _has_partial_fit(self) -> bool:
         if self.solver == "lbfgs":
@@ -233,9 +210,30 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         `X_val`, `y_val` and `sample_weight_val` are a validation set of your own. It is scored
         after each epoch, and early stopping watches it instead of holding rows of X back.
         """
-        Fitting(self, X, y, Extras(sample_weight, X_val, y_val, sample_weight_val)).complete()
+        extras = Extras(sample_weight, X_val, y_val, sample_weight_val)
+        prepare(self, Dataset(X, y, extras)).complete()
         return self
 
     def embed(self, X: ArrayLike) -> Array:
         """The activations of the last hidden layer, rows x its width."""
-        return self.network_.embed(self._features(X))
+        return self._layers().embed(validation.features(self, X))
+
+    # skl2onnx looks for these three on an estimator that it does not know.
+
+    def onnx_parser(self) -> Any:
+        """For skl2onnx: the function that declares the outputs."""
+        from numbann.estimators import conversion
+
+        return conversion.parser(self)
+
+    def onnx_shape_calculator(self) -> Any:
+        """For skl2onnx: the function that gives the outputs their shapes."""
+        from numbann.estimators import conversion
+
+        return conversion.keep_shapes
+
+    def onnx_converter(self) -> Any:
+        """For skl2onnx: the function that writes the nodes."""
+        from numbann.estimators import conversion
+
+        return conversion.convert

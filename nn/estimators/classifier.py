@@ -14,8 +14,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from numbann import inputs
+from numbann.estimators import validation
 from numbann.estimators.base import PARAMETERS, BaseMLP
-from numbann.estimators.fitting import Extras, Fitting, UnchangedOnError
+from numbann.estimators.fitting import Snapshot, prepare
+from numbann.estimators.problem import Dataset, Extras
+from numbann.estimators.state import Labels
 from numbann.kernels.model import Array
 
 
@@ -27,6 +30,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     ----------
     class_weight : dict, "balanced" or None
         Multiplies each row's sample weight by that of its class.{PARAMETERS}"""
+    __module__ = "numbann"  # where pickles find it
 
     hidden_layer_sizes: Any = (100,)
     activation: str = "relu"
@@ -39,15 +43,17 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         return tags
 
     def _encode(self, y: Any, learn: bool) -> Array:
-        if learn or "_multilabel" not in vars(self):
-            self._multilabel, self._sparse_labels = y.ndim == 2, sparse.issparse(y)
-        if self._multilabel != (y.ndim == 2):
-            form = "a column for each label" if self._multilabel else "no label columns, but be 1-D"
+        labels = self._state.labels
+        if learn or labels is None:
+            labels = Labels(y.ndim == 2, sparse.issparse(y))
+            self._state = self._state._replace(labels=labels)
+        if labels.multilabel != (y.ndim == 2):
+            form = "no label columns, but be 1-D" if y.ndim == 2 else "a column for each label"
             raise ValueError(f"y must have {form}, like the targets that the model began with")
-        if self._multilabel:
+        if labels.multilabel:
             return self._encode_indicators(y, learn)
         if learn:
-            self.classes_ = np.unique(y) if y.dtype.kind in "biuU" else unique_labels(y)
+            self._learn_classes(np.unique(y) if y.dtype.kind in "biuU" else unique_labels(y))
         classes = self.classes_
         try:
             index = classes.searchsorted(y)
@@ -63,11 +69,19 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             raise ValueError(
                 f"Unknown label type: a 2-D y must hold 0 or 1 for each label, not be {kind}"
             )
-        if learn or "n_outputs_" not in vars(self):
-            self.classes_ = np.arange(y.shape[1])
+        if learn or not hasattr(self, "n_outputs_"):
+            self._learn_classes(np.arange(y.shape[1]))
         elif y.shape[1] != self.n_outputs_:
             raise ValueError(f"y has {y.shape[1]} label columns, not the model's {self.n_outputs_}")
         return np.asarray((y.toarray() if sparse.issparse(y) else y) > 0)
+
+    def _learn_classes(self, classes: Array) -> None:
+        before = getattr(self, "classes_", classes)
+        if hasattr(self, "coefs_") and not np.array_equal(before, classes):
+            raise ValueError(
+                f"warm_start needs the same classes as before, {before}, not {classes}"
+            )
+        self.classes_ = classes
 
     def _has_classes(self, classes: Any) -> bool:
         own = self.classes_
@@ -78,33 +92,21 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             return len(self.classes_), "softmax"
         return y.shape[1], "logistic"
 
-    def _read(self, X: Any, y: Any, reset: bool, learn: bool) -> Any:
-        """A warm start keeps the outputs, so its classes must be the same."""
-        if not learn or reset:
-            return super()._read(X, y, reset, learn)
-        before = self.classes_
-        examples = super()._read(X, y, reset, learn)
-        if not np.array_equal(before, self.classes_):
-            raise ValueError(
-                f"warm_start needs the same classes as before, {before}, not {self.classes_}"
-            )
-        return examples
-
     def _weigh(self, y: Array, weight: Array | None) -> Array | None:
         if self.class_weight is None:
             return weight
         if y.shape[1] > 1:
             of_rows = compute_sample_weight(self.class_weight, y.astype(int))
+        elif self.class_weight == "balanced":
+            totals = np.bincount(y[:, 0], weight)
+            shares = totals / totals.sum() * len(np.unique(y))
+            of_rows = (
+                1 / np.where(shares > 0, shares, np.inf)[y[:, 0]]
+            )  # 0 for a class of no weight
         else:
-            present, index = np.unique(y[:, 0], return_inverse=True)
-            labels, chosen = self.classes_[present], self.class_weight
-            if isinstance(chosen, dict):
-                of_classes = compute_class_weight(chosen, classes=self.classes_, y=labels)[present]
-            else:
-                of_classes = compute_class_weight(
-                    chosen, classes=labels, y=labels[index], sample_weight=weight
-                )
-            of_rows = np.where(np.isinf(of_classes), 0, of_classes)[index]  # a class of no weight
+            present = self.classes_[np.unique(y)]
+            of_classes = compute_class_weight(self.class_weight, classes=self.classes_, y=present)
+            of_rows = of_classes[y[:, 0]]
         return inputs.row_weights(
             of_rows if weight is None else of_rows * weight, len(y), "class_weight"
         )
@@ -122,51 +124,64 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             raise ValueError(
                 "partial_fit sees too few rows for class_weight='balanced': give a dict"
             )
-        with UnchangedOnError(self):
-            if "classes_" not in vars(self):
+        with Snapshot(self):
+            if not hasattr(self, "classes_"):
                 if classes is None:
                     raise ValueError("classes must be passed on the first call to partial_fit")
                 self.classes_ = unique_labels(classes)
             elif classes is not None and not self._has_classes(classes):
                 raise ValueError(f"classes={classes} differs from the earlier {self.classes_}")
-            fitting = Fitting(self, X, y, Extras(sample_weight), incremental=True)
+            fitting = prepare(self, Dataset(X, y, Extras(sample_weight)), incremental=True)
         fitting.complete()
         return self
 
+    def _picks_one_output(self) -> bool:
+        """Whether the largest output names the class. If not, each output is a yes or a no."""
+        labels = self._state.labels
+        if labels is None:  # the user has assigned every fitted attribute
+            return bool(self.out_activation_ == "softmax")
+        return len(self.classes_) > 2 and not labels.multilabel
+
     def predict(self, X: ArrayLike) -> Any:
         """The most probable class of each row; for multilabel targets, 0 or 1 for each label."""
-        chosen = self.network_.predict(self._features(X))
+        network, X = self._predictor(), validation.features(self, X)
+        picks_one = self._picks_one_output()
+        if self.out_activation_ == ("softmax" if picks_one else "logistic"):
+            chosen = network.predict(X)
+        else:  # `out_activation_` has been edited
+            outputs = network.forward(X)
+            chosen = outputs.argmax(axis=1) if picks_one else (outputs > 0.5).astype(np.intp)
+            chosen = chosen[:, 0] if chosen.shape[1:] == (1,) else chosen
         if chosen.ndim == 1:
             return self.classes_.take(chosen, mode="clip")  # a single class still has an output
-        if not vars(self).get("_sparse_labels"):
+        if not (self._state.labels and self._state.labels.sparse):
             return chosen
-        as_array = get_config()["sparse_interface"] == "sparray"
+        as_array = get_config().get("sparse_interface") == "sparray"
         return sparse.csr_array(chosen) if as_array else sparse.csr_matrix(chosen)
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each class, in the order of `classes_`."""
-        outputs = self.network_.forward(self._features(X))
-        return np.concatenate((1 - outputs, outputs), axis=1) if outputs.shape[1] == 1 else outputs
+        outputs = self._predictor().forward(validation.features(self, X))
+        if outputs.shape[1] > 1:
+            return outputs
+        if len(self.classes_) == 1:
+            return np.ones_like(outputs)
+        return np.concatenate((1 - outputs, outputs), axis=1)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, finite even where that rounds to 0."""
-        probabilities = self.predict_proba(X)
-        if probabilities.all():
+        probabilities, network = self.predict_proba(X), self._predictor()
+        if probabilities.all() or not network.model.classifies:
             return np.asarray(np.log(probabilities))
-        network = self.network_
-        z = network._outputs(network._logit_backend, self._features(X))
+        z = network.logits(validation.features(self, X))
         z = np.hstack([-z, z]) if z.shape[1] == 1 else z
         exact = special.log_softmax(z, 1) if network.output == "softmax" else special.log_expit(z)
         return np.asarray(np.log(probabilities, out=exact, where=probabilities > 0))
 
     def score(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows predicted wholly right."""
-        predicted = self.predict(X)
-        plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"
-        if (
-            plain
-            and sample_weight is None
-            and (y.shape, y.dtype) == (predicted.shape, predicted.dtype)
-        ):
-            return float((predicted == y).mean())  # the metric's checks would take longer
+        predicted, y = self.predict(X), validation.without_pandas(y)
+        plain = sample_weight is None and validation.is_plain(y, 1, "biuU")
+        if plain and (y.shape, y.dtype) == (predicted.shape, predicted.dtype):
+            return float((predicted == y).mean())
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

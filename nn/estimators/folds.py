@@ -5,10 +5,15 @@ from typing import Any, NamedTuple
 
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _check_method_params
 
-from numbann.estimators.fitting import Extras
+from numbann.estimators.problem import Dataset, Extras
+from numbann.estimators.sklearn_private import take_params, take_rows
+
+
+def unseeded(front: Pipeline) -> list[str]:
+    """The parameters with which the steps would draw from NumPy's global state."""
+    given = front.get_params().items()
+    return [name for name, value in given if name.endswith("__random_state") and value is None]
 
 
 class Part(NamedTuple):
@@ -22,13 +27,12 @@ class Part(NamedTuple):
 
 class Fold(NamedTuple):
     front: Pipeline | None  # fitted
-    X: Any  # as the last step gets it to fit
-    extras: Extras
+    dataset: Dataset  # as the last step gets it to fit
     train: Part
     test: Part
 
 
-class Split(NamedTuple):
+class SearchData(NamedTuple):
     """The data of a search, and the parameters routed to its `fit` and to its scorer."""
 
     X: Any
@@ -40,20 +44,19 @@ class Split(NamedTuple):
     def part(self, rows: Any, front: Pipeline | None, transform: bool) -> Part:
         transformed = None
         if transform:
-            with suppress(
-                Exception
-            ):  # scoring the whole pipeline will meet it again, and report it
-                X = _safe_indexing(self.X, rows)
+            with suppress(Exception):  # scoring the whole pipeline will meet it and report it
+                X = take_rows(self.X, rows)
                 for _, step in [] if front is None else front.steps:
                     X = X if step in (None, "passthrough") else step.transform(X)
                 transformed = X
-        params = _check_method_params(self.X, self.score_params, rows)
-        return Part(rows, _safe_indexing(self.y, rows), transformed, params)
+        params = take_params(self.X, self.score_params, rows)
+        return Part(rows, take_rows(self.y, rows), transformed, params)
 
-    def fold(self, template: Any, train: Any, test: Any) -> Fold:
+    def fold(self, template: Any, split: Any, seed: int | None) -> Fold:
         """Fit a copy of the template's earlier steps, if it has any, on the training rows."""
-        params = _check_method_params(self.X, self.fit_params, train)
-        X, front = _safe_indexing(self.X, train), None
+        train, test = split
+        params = take_params(self.X, self.fit_params, train)
+        X, front = take_rows(self.X, train), None
         if isinstance(template, Pipeline):
             prefix = f"{template.steps[-1][0]}__"
             earlier = {
@@ -64,6 +67,9 @@ class Split(NamedTuple):
             params = {key.removeprefix(prefix): value for key, value in params.items()}
             if len(template) > 1:
                 front = clone(template[:-1])
-                X = front.fit_transform(X, _safe_indexing(self.y, train), **earlier)
-        parts = self.part(train, front, self.scores_training), self.part(test, front, True)
-        return Fold(front, X, Extras(**params), *parts)
+                if seed is not None:
+                    front.set_params(**{name: seed + k for k, name in enumerate(unseeded(front))})
+                X = front.fit_transform(X, take_rows(self.y, train), **earlier)
+        training = self.part(train, front, self.scores_training)
+        dataset = Dataset(X, training.y, Extras(**params))
+        return Fold(front, dataset, training, self.part(test, front, True))

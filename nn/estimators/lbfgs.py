@@ -17,7 +17,7 @@ thread_pools = cache(ThreadpoolController)
 
 
 class Lbfgs:
-    def __init__(self, estimator: Any, problem: Problem, incremental: bool) -> None:
+    def __init__(self, estimator: Any, problem: Problem) -> None:
         if estimator.dropout or problem.validation is not None:
             raise ValueError("dropout and X_val need solver='sgd' or 'adam', not 'lbfgs'")
         self.estimator, self.problem = estimator, problem
@@ -28,9 +28,11 @@ class Lbfgs:
         return self.iterations > 0
 
     def solve(self) -> None:
-        estimator, (backend, params, data, _, alpha, _) = self.estimator, self.problem
-        data, scale = backend.place(data), self.problem.loss_scale
-        l2 = backend.model.is_weight * (alpha / data.total_weight)
+        estimator, problem = self.estimator, self.problem
+        backend, params, scale = problem.backend, problem.params, problem.loss_scale
+        data, l2 = backend.place(problem.data), np.zeros(len(params))
+        for layer in backend.model.layers:
+            backend.model.weights(l2, layer)[...] = problem.alpha / data.total_weight
 
         def objective(x: Array) -> tuple[float, Array]:
             loss, gradient = backend.gradient(x.astype(params.dtype, copy=False), data)

@@ -1,141 +1,87 @@
-"""Trains many estimators together."""
+"""`fit_many`."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
-from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from sklearn.exceptions import FitFailedWarning
-from sklearn.utils import _safe_indexing, check_random_state, indexable
+from sklearn.utils import check_random_state, indexable
 
-from numbann.arguments import worker_count
 from numbann.estimators.base import BaseMLP
-from numbann.estimators.fitting import Extras, Fitting, UnchangedOnError
-from numbann.estimators.stochastic import Stochastic
-from numbann.training import train
+from numbann.estimators.fitting import Snapshot
+from numbann.estimators.problem import Dataset, Extras
+from numbann.estimators.sklearn_private import take_rows
+from numbann.estimators.waves import SEEDS, Task, fit_in_waves, in_shards
 
 Estimator = TypeVar("Estimator", bound=BaseMLP)
 
 
-class Task(NamedTuple):
-    """An estimator and the arguments of its `fit`."""
+class Entry(NamedTuple):
+    """One estimator of the call, before its rows are copied out."""
 
+    number: int
     estimator: Any
-    X: Any
-    y: Any
-    extras: Extras
+    rows: Any
+    random_state: Any
 
 
-def prepare(tasks: Sequence[Task], strict: bool) -> Iterator[Fitting | Task | Exception]:
-    """A subclass with a `fit` of its own cannot be taken apart, and stays a task."""
-    memos: dict[tuple[int, int], dict[Any, Any]] = defaultdict(dict)
-    used: set[int] = set()
-    for number, (estimator, X, y, extras) in enumerate(tasks):
-        if type(estimator).fit is not BaseMLP.fit:
-            yield tasks[number]
-            continue
+def random_states(estimators: Sequence[BaseMLP]) -> list[Any]:
+    """What each is fitted with, on any worker: a seed, or a stream that it has to itself."""
+    states: list[Any] = [each.random_state for each in estimators]
+    streams = {
+        number: check_random_state(state)
+        for number, state in enumerate(states)
+        if not isinstance(state, int | np.integer)
+    }
+    users = Counter(streams.values())
+    for number, stream in streams.items():
+        states[number] = stream if users[stream] == 1 else int(stream.randint(SEEDS))
+    return states
+
+
+def select(X: Any, y: Any, weight: Any, rows: Any) -> Dataset:
+    if rows is not None:
+        rows = np.asarray(rows)
+        if rows.ndim != 1 or rows.dtype.kind not in "biu" or not len(rows):
+            raise ValueError("each of rows must be None, or a 1-D array of row indices or booleans")
         try:
-            seed, generator = estimator.random_state, None
-            if isinstance(seed, np.random.RandomState | None) and id(seed) in used:
-                # Members cannot take turns on one stream, so the later ones get their own from it.
-                generator = np.random.RandomState(check_random_state(seed).randint(2**31 - 1))
-            used.add(id(seed))
-            yield Fitting(estimator, X, y, extras, memo=memos[id(X), id(y)], generator=generator)
-        except Exception as error:
-            if strict:
-                error.add_note(f"(in estimator {number} of those trained together)")
-                raise
-            yield error
+            X, y, weight = (take_rows(each, rows) for each in (X, y, weight))
+        except IndexError as error:
+            raise ValueError(f"rows does not fit X: {error}") from None
+    return Dataset(X, y, Extras(weight))
 
 
-def solve_together(fittings: Sequence[Fitting]) -> None:
-    by_trainer = defaultdict(list)
+def fit_entries(X: Any, y: Any, weight: Any, entries: Sequence[Entry]) -> list[Any]:
+    """For each entry, its fitted estimator, its random state afterwards, and its error or None."""
+    held: WeakValueDictionary[int, Dataset] = WeakValueDictionary()  # while a wave uses them
+    latest = entries[:1]
+
+    def tasks() -> Iterator[Task]:
+        nonlocal latest
+        for entry in entries:
+            latest, key = [entry], id(entry.rows)
+            yield Task(
+                entry.estimator,
+                held.get(key) or held.setdefault(key, select(X, y, weight, entry.rows)),
+                entry.random_state,
+            )
+
+    def finish(task: Task, error: Exception | None) -> tuple[Any, Any, Exception | None]:
+        return task.estimator, task.random_state, error and error.with_traceback(None)
+
+    snapshots = [Snapshot(entry.estimator) for entry in entries]
     try:
-        for fitting in fittings:
-            if isinstance(fitting.solver, Stochastic):
-                by_trainer[fitting.problem.backend.trainer].append(fitting.solver)
-            else:
-                fitting.solver.solve()
-        for trainer, solvers in by_trainer.items():
-            train(trainer, [solver.run for solver in solvers])
-            for solver in solvers:
-                solver.print_progress()
-    except BaseException:
-        for fitting in fittings:
-            fitting.salvage()
-        raise
-    for fitting in fittings:
-        fitting.record()
-
-
-def conclude(member: Fitting | Task | Exception) -> Exception | None:
-    try:
-        if isinstance(member, Fitting):
-            member.judge()
-        elif isinstance(member, Task):
-            given = {
-                key: value for key, value in member.extras._asdict().items() if value is not None
-            }
-            member.estimator.fit(member.X, member.y, **given)
-        else:
-            return member
+        return list(fit_in_waves(tasks(), finish, strict=True))
     except Exception as error:
-        return error
-    return None
-
-
-def fit_here(tasks: Sequence[Task], strict: bool) -> list[Exception | None]:
-    """Each task's error, if any. With `strict`, bad input raises before any estimator changes."""
-    with ExitStack() as stack:
-        for task in tasks:
-            stack.enter_context(UnchangedOnError(task.estimator))
-        members = list(prepare(tasks, strict))
-    solve_together([each for each in members if isinstance(each, Fitting)])
-    return [*map(conclude, members)]
-
-
-def fit_shard(tasks: Sequence[Task], strict: bool) -> tuple[list[Any], list[Any], list[Any]]:
-    """On a worker: the fitted estimators, their errors, and the warnings to show at home."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        errors = fit_here(tasks, strict)
-    return [task.estimator for task in tasks], errors, [each.message for each in caught]
-
-
-def fit_together(tasks: Sequence[Task], n_jobs: int | None, strict: bool) -> list[Exception | None]:
-    workers = min(worker_count(n_jobs), len(tasks))
-    if workers <= 1:
-        return fit_here(tasks, strict)
-    shards = Parallel(workers)(
-        delayed(fit_shard)(tasks[k::workers], strict) for k in range(workers)
-    )
-    outcomes: list[Exception | None] = [None] * len(tasks)
-    for k, (fitted, errors, messages) in enumerate(shards):
-        outcomes[k::workers] = errors
-        for task, estimator in zip(tasks[k::workers], fitted, strict=True):
-            task.estimator.__dict__ = vars(estimator)
-        for message in messages:
-            warnings.warn(message, stacklevel=3)
-    return outcomes
-
-
-def select(X: Any, y: Any, weight: Any, rows: Any) -> tuple[Any, Any, Extras]:
-    if rows is None:
-        return X, y, Extras(weight)
-    rows = np.asarray(rows)
-    if rows.ndim != 1 or rows.dtype.kind not in "biu" or not len(rows):
-        raise ValueError("each of rows must be None, or a 1-D array of row indices or of booleans")
-    try:
-        X, y, weight = (
-            each if each is None else _safe_indexing(each, rows) for each in (X, y, weight)
-        )
-    except IndexError as error:
-        raise ValueError(f"rows does not fit X: {error}") from None
-    return X, y, Extras(weight)
+        for snapshot in snapshots:
+            snapshot.restore()
+        error.add_note(f"(in estimators[{latest[0].number}])")
+        raise
 
 
 def fit_many(
@@ -148,6 +94,8 @@ def fit_many(
     n_jobs: int | None = None,
 ) -> list[Estimator]:
     """Fit estimators together, in place, each as its own `fit` would.
+
+    They train in waves that need about 256 MiB each, besides the data and the fitted models.
 
     Parameters
     ----------
@@ -178,10 +126,16 @@ def fit_many(
     if len(picks) != len(members):
         raise ValueError(f"rows has {len(picks)} entries for {len(members)} estimators")
     X, y, sample_weight = indexable(X, y, sample_weight)
-    distinct = {id(each): each for each in picks}
-    selected = {key: select(X, y, sample_weight, each) for key, each in distinct.items()}
-    tasks = [Task(member, *selected[id(each)]) for member, each in zip(members, picks, strict=True)]
-    for number, error in enumerate(fit_together(tasks, n_jobs, strict=True)):
+    for member in members:  # now, and not after the waves before its own
+        member._check_parameters(member)
+    entries = [*map(Entry, range(len(members)), members, picks, random_states(members))]
+    results = in_shards(partial(fit_entries, X, y, sample_weight), entries, n_jobs)
+    for (_, member, _, stream), (fitted, advanced, _) in zip(entries, results, strict=True):
+        if fitted is not member:  # a worker's copy
+            member.__dict__ = fitted.__dict__ | {"random_state": member.random_state}
+            if isinstance(stream, np.random.RandomState):
+                stream.set_state(advanced.get_state(legacy=False))
+    for number, (_, _, error) in enumerate(results):
         if isinstance(error, Warning):  # the caller has turned it into an error
             raise error
         if error is not None:

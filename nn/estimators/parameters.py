@@ -1,9 +1,9 @@
 """Checks of the estimators' constructor parameters."""
 
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
-from operator import is_
+from collections.abc import Callable
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,12 @@ class ParameterError(ValueError, TypeError):
     """Both, as scikit-learn's is, so that code which catches either keeps working."""
 
 
-def hidden_sizes(value: Any, name: str = "hidden_layer_sizes") -> tuple[int, ...]:
-    sizes = value if isinstance(value, Iterable) else [value]
-    return tuple(integer(size, f"each of {name}", most=MAX_WIDTH) for size in sizes)
+def regression_loss(value: Any, name: str) -> str:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(
+            f"the first argument is loss, not the layers: write hidden_layer_sizes={value!r}"
+        )
+    return choice(value, name, ("squared_error", "absolute_error", "poisson"))
 
 
 def unless(special: object, check: Check) -> Check:
@@ -38,7 +41,6 @@ def one_of(*options: str) -> Check:
 not_negative, fraction = partial(number, least=0), partial(number, least=0, below=1)
 
 CHECKS: dict[str, Check] = {
-    "hidden_layer_sizes": hidden_sizes,
     "activation": one_of("logistic", *ACTIVATIONS),
     "solver": one_of("adam", "sgd", "lbfgs"),
     "alpha": not_negative,
@@ -64,21 +66,30 @@ CHECKS: dict[str, Check] = {
     "early_stopping_metric": one_of("score", "loss"),
     "backend": one_of(*BACKENDS),
     "dtype": unless(None, lambda value, _: float_type(value)),
-    "loss": one_of("squared_error", "absolute_error", "poisson"),
-    "scale_target": flag,
 }
+REGRESSOR_CHECKS: dict[str, Check] = {"loss": regression_loss, "scale_target": flag} | CHECKS
 
 
-def check_parameters(estimator: Any) -> None:
-    """Check each parameter that is not the very object that passed last time."""
-    given = [*map(vars(estimator).get, CHECKS)]
-    passed = vars(estimator).get("_passed") or [CHECKS] * len(CHECKS)
-    if all(map(is_, given, passed)):
-        return
-    for (name, check), value, before in zip(CHECKS.items(), given, passed, strict=True):
+class Checker:
+    """Checks an estimator's parameters, and remembers the sets of values that have passed."""
+
+    def __init__(self, checks: dict[str, Check]) -> None:
+        self.checks, self.values = checks, attrgetter(*checks)
+        self.check_once = lru_cache(maxsize=256, typed=True)(self.check)
+
+    def check(self, *values: Any) -> None:
+        for (name, check), value in zip(self.checks.items(), values, strict=True):
+            check(value, name)
+
+    def __call__(self, estimator: Any) -> list[int]:
+        """Raise for a bad parameter, and return the hidden layers' sizes."""
+        values, sizes = self.values(estimator), estimator.hidden_layer_sizes
         try:
-            if value is not before and name in vars(estimator):
-                check(value, name)
+            try:
+                self.check_once(*values)
+            except TypeError:  # perhaps from hashing a value, which would not name its parameter
+                self.check(*values)
+            sizes = sizes if np.iterable(sizes) else [sizes]
+            return [integer(size, "each of hidden_layer_sizes", 1, MAX_WIDTH) for size in sizes]
         except (TypeError, ValueError) as error:
             raise ParameterError(f"{type(estimator).__name__}: {error}") from None
-    estimator._passed = given

@@ -9,9 +9,11 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 
+from numbann.estimators import validation
 from numbann.estimators.base import PARAMETERS, BaseMLP
-from numbann.estimators.fitting import Extras, Fitting
-from numbann.estimators.targets import moments
+from numbann.estimators.fitting import prepare
+from numbann.estimators.parameters import REGRESSOR_CHECKS, Checker
+from numbann.estimators.problem import Dataset, Extras
 from numbann.kernels.model import Array
 
 
@@ -23,13 +25,16 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     ----------
     loss : {{"squared_error", "absolute_error", "poisson"}}
     scale_target : bool
-        A `fit` from scratch trains on standardised targets, except under Poisson loss. `alpha`,
-        `tol` and the losses apply to those; weights and predictions do not.{PARAMETERS}"""
+        Train on standardised targets, except under Poisson loss. `alpha`, `tol` and the losses
+        apply to those; weights and predictions do not.{PARAMETERS}"""
+    __module__ = "numbann"  # where pickles find it
 
     loss: str = "squared_error"
     hidden_layer_sizes: Any = (100,)
     activation: str = "relu"
     scale_target: bool = field(default=True, kw_only=True)
+
+    _check_parameters = Checker(REGRESSOR_CHECKS)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -44,20 +49,18 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     def _head(self, y: Array) -> tuple[int, str]:
         return y.shape[1], "exp" if self.loss == "poisson" else "identity"
 
-    def _standardisation(self, y: Array, weight: Array | None) -> tuple[Array, Array] | None:
-        if not self.scale_target or self.loss == "poisson":
-            return None
-        mean, deviation = moments(y, weight)
-        return mean, np.where(deviation > 0, deviation, 1)
+    def _scales_targets(self) -> bool:
+        return self.scale_target and self.loss != "poisson"
 
     @available_if(BaseMLP._has_partial_fit)  # type: ignore[untyped-decorator]
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Train for one epoch on these rows. A model that starts this way has unscaled targets."""
-        Fitting(self, X, y, Extras(sample_weight), incremental=True).complete()
+        """Train for one epoch on these rows."""
+        prepare(self, Dataset(X, y, Extras(sample_weight)), incremental=True).complete()
         return self
 
     def predict(self, X: ArrayLike) -> Array:
         """The predicted targets: 1-D for a single one."""
-        return self.network_.predict(self._features(X))
+        values = self._predictor().forward(validation.features(self, X))
+        return values[:, 0] if values.shape[1] == 1 else values

@@ -2,30 +2,24 @@
 
 import math
 import warnings
-from typing import Any, NamedTuple
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
-from numbann.estimators.problem import Problem
-from numbann.estimators.targets import moments
+from numbann.estimators.problem import CURVES, Problem
+from numbann.estimators.scaling import ROBUST_LOSSES, last_layer, mean_and_deviation
+
+# Pickles of version 0.1.0 look for `Momentum` in this module.
+from numbann.estimators.state import Momentum
 from numbann.kernels import run as engine
-from numbann.kernels.model import Array
+from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
 from numbann.training import divergence, train
 
 AUTO_BATCH = 200
-
-
-class Momentum(NamedTuple):
-    """What `partial_fit` goes on from."""
-
-    solver: str
-    moments: Array
-    steps: int
-    decay: float  # the schedule's rate over `learning_rate_init`
-    stalls: int
 
 
 def split(estimator: Any, problem: Problem) -> tuple[Data, Data]:
@@ -52,7 +46,7 @@ def r2_settings(validation: Data) -> dict[str, Any]:
     """R², averaged over the targets, as the engine's score. A constant target scores 0."""
     rows = slice(None) if validation.rows is None else validation.rows
     y, weight = validation.y[rows], None if validation.weight is None else validation.weight[rows]
-    variance = moments(y, weight)[1] ** 2
+    variance = mean_and_deviation(y, weight)[1] ** 2
     varies = variance > np.finfo(y.dtype).tiny
     error_weights = -1 / np.where(varies, variance * len(variance), np.inf)
     return {"error_weights": error_weights.astype(y.dtype), "score_base": varies.mean()}
@@ -72,14 +66,30 @@ def rule_settings(estimator: Any) -> dict[str, Any]:
     }
 
 
+def follow_scale(moments: Array, model: Model, growth: Array) -> None:
+    """Rescale the gradient's moments as the gradient is when the last weights grow by `growth`."""
+    of_deltas = 1.0 if model.loss in ROBUST_LOSSES else growth  # a robust delta is only a sign
+    # A hidden layer's gradient sums over the targets, each through its last weights.
+    factors = np.full(moments.shape[1], sum((of_deltas * growth).tolist()) / len(growth))
+    last_layer(model, factors)[...] = of_deltas
+    moments *= factors
+    moments[1] *= factors  # the mean square
+
+
+def train_together(solvers: "list[Stochastic]") -> None:
+    by_trainer = defaultdict(list)
+    for solver in solvers:
+        by_trainer[solver.problem.backend.trainer].append(solver.run)
+    for trainer, runs in by_trainer.items():
+        train(trainer, runs)
+    for solver in solvers:
+        solver.print_progress()
+
+
 class Stochastic:
-    def __init__(self, estimator: Any, problem: Problem, incremental: bool) -> None:
-        self.estimator, self.problem, self.incremental, self.printed = (
-            estimator,
-            problem,
-            incremental,
-            0,
-        )
+    def __init__(self, estimator: Any, problem: Problem) -> None:
+        self.estimator, self.problem, self.printed = estimator, problem, 0
+        self.incremental = incremental = problem.incremental
         model, data, validation = problem.backend.model, problem.data, problem.validation
         settings: dict[str, Any] = rule_settings(estimator) | {
             "rate": estimator.learning_rate_init,
@@ -90,7 +100,8 @@ class Stochastic:
                 raise ValueError("partial_fit does not support early_stopping=True")
             if validation is None:
                 data, validation = split(estimator, problem)
-            by_loss = estimator.early_stopping_metric == "loss"
+            # Outliers would swamp R².
+            by_loss = estimator.early_stopping_metric == "loss" or model.loss in ROBUST_LOSSES
             settings["watch"] = engine.VALIDATION_LOSS if by_loss else engine.VALIDATION_SCORE
         if validation is not None and not model.classifies:
             settings |= r2_settings(validation)
@@ -116,20 +127,20 @@ class Stochastic:
             tol=estimator.tol,
             ties_stall=False,
             patience=float(estimator.n_iter_no_change) + 1,
-            seen=vars(estimator).get("t_", 0),
+            seen=getattr(estimator, "t_", 0),
             **settings,
         )
 
     def _carried_over(self) -> dict[str, Any]:
         """Settings are read afresh, so a changed one takes effect at once."""
-        estimator, known = self.estimator, vars(self.estimator)
-        settings = {} if known.get("best_loss_") is None else {"best": estimator.best_loss_}
-        before = known.get("_optimizer")
-        if before and (before.solver, before.moments.shape[1]) == (
-            estimator.solver,
-            len(self.problem.params),
-        ):
-            settings["moments"] = before.moments.astype(self.problem.params.dtype)
+        estimator, problem = self.estimator, self.problem
+        best, before = getattr(estimator, "best_loss_", None), estimator._state.momentum
+        settings = {} if best is None else {"best": best}
+        same_size = before and before.moments.shape[1] == len(problem.params)
+        if same_size and before.solver == estimator.solver:
+            settings["moments"] = before.moments.astype(problem.params.dtype)
+            if problem.growth is not None:
+                follow_scale(settings["moments"], problem.backend.model, problem.growth)
             settings["steps"], settings["stalls"] = before.steps, before.stalls
             if estimator.learning_rate != "constant":
                 settings["rate"] = estimator.learning_rate_init * before.decay
@@ -168,8 +179,9 @@ class Stochastic:
                 print(f"Validation score: {score:f}")
         return False
 
-    def record(self) -> None:
-        estimator, run, known = self.estimator, self.run, vars(self.estimator)
+    def record(self) -> Momentum | None:
+        """Set the estimator's curves and counts, and return what `partial_fit` can go on from."""
+        estimator, run = self.estimator, self.run
         state = run.state
         epochs, diverged = int(state["epoch"]), state["status"] == engine.DIVERGED
         losses, validation_losses, scores, _ = run.history[:epochs].T.tolist()
@@ -187,19 +199,20 @@ class Stochastic:
         curves = {"loss_curve_": losses}
         if run.validation is not None:
             curves |= {"validation_scores_": scores, "validation_loss_curve_": validation_losses}
-        for name in ("validation_scores_", "validation_loss_curve_"):
-            known.setdefault(name, None)
-        for name, values in curves.items():
-            if known.get(name) is None:
-                known[name] = []
-            known[name] += [*values, math.nan] if diverged else values
+        for name in CURVES:
+            curve = getattr(estimator, name, None)
+            if name in curves:
+                # Only `partial_fit` appends in place: a copy in each call would make a stream slow.
+                curve = curve if curve and self.incremental else list(curve or ())
+                curve += [*curves[name], math.nan] if diverged else curves[name]
+            setattr(estimator, name, curve)
         estimator.loss_ = (estimator.loss_curve_ or [math.nan])[-1]
         estimator.n_iter_, estimator.t_ = epochs + int(diverged), int(state["seen"])
         decay = float(state["rate"]) / estimator.learning_rate_init
         momentum = Momentum(
             estimator.solver, run.moments, int(state["steps"]), decay, int(state["stalls"])
         )
-        estimator._optimizer = None if diverged else momentum
+        return None if diverged else momentum
 
     def judge(self) -> float:
         """Raise or warn, and return the training loss of the weights, or NaN if it is not known."""

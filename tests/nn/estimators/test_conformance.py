@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 import pytest
+import sklearn
 from sklearn.neural_network.tests import test_mlp as upstream
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -38,7 +39,7 @@ PUBLIC = [
 
 
 def test_every_public_upstream_test_is_run():
-    assert len(PUBLIC) >= 37
+    assert len(PUBLIC) >= (33 if sklearn.__version__.startswith("1.6.") else 37)
 
 
 @pytest.mark.parametrize(

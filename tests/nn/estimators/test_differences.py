@@ -40,10 +40,8 @@ def test_the_scale_is_weighted_and_survives_more_training(X, y):
     np.testing.assert_allclose(model.predict(X), 1000 * expected.predict(X), atol=1e-5)
 
 
-def test_a_constant_target_and_a_first_partial_fit_are_not_scaled(X, y):
+def test_a_constant_target_is_not_scaled(X):
     assert regressor(max_iter=500).fit(X, np.full(60, 0.1)).predict(X).std() > 1e-6
-    model, unscaled = (regressor(scale_target=each).partial_fit(X, 9 * y) for each in (True, False))
-    np.testing.assert_array_equal(model.predict(X), unscaled.predict(X))
 
 
 @pytest.mark.parametrize("early_stopping", [False, True])
@@ -67,7 +65,7 @@ def test_partial_fit_takes_a_new_solver(X, y):
         regressor(solver="lbfgs", max_iter=2).fit(X, y).set_params(solver="adam").partial_fit(X, y)
     )
     fresh = copy.deepcopy(model)
-    fresh._optimizer = None
+    fresh._state = fresh._state._replace(momentum=None)
     for each in (model, fresh):
         each.set_params(solver="sgd").partial_fit(X, y)
     np.testing.assert_array_equal(model.predict(X), fresh.predict(X))
@@ -210,3 +208,13 @@ def test_log_probabilities_are_finite_where_probabilities_round_to_zero(X, y):
         np.testing.assert_allclose(
             np.exp(model.predict_log_proba(1e5 * X)), model.predict_proba(1e5 * X)
         )
+
+
+@pytest.mark.parametrize("label", ["only", 7])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_one_class_has_one_probability(X, label, streamed):
+    y = np.full(60, label)
+    model = classifier().partial_fit(X, y, classes=[label]) if streamed else classifier().fit(X, y)
+    np.testing.assert_array_equal(model.predict_proba(1e5 * X), np.ones((60, 1)), strict=True)
+    np.testing.assert_array_equal(model.predict_log_proba(X), np.zeros((60, 1)), strict=True)
+    np.testing.assert_array_equal(model.predict(X), y)

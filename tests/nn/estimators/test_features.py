@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import tracemalloc
 
 import numpy as np
@@ -137,6 +138,83 @@ def test_column_names_are_checked(X, y):
         model.predict(X)
 
 
+def test_the_network_has_the_column_names(X, y):
+    table = pd.DataFrame(X, columns=["a", "b"])
+    fitted = [
+        MLPRegressor(**SMALL).fit(table, y),
+        MLPRegressor(**SMALL).partial_fit(table, y),
+        *fit_many([MLPRegressor(**SMALL), MLPRegressor(solver="lbfgs", **SMALL)], table, y),
+    ]
+    fitted[1].coefs_ = [each.copy() for each in fitted[1].coefs_]
+    for model in (*fitted, pickle.loads(pickle.dumps(fitted[0]))):
+        assert model.network_.feature_names == ("a", "b")
+        swapped = model.network_.predict(table[["b", "a"]])
+        np.testing.assert_array_equal(swapped, model.predict(table))
+    assert fitted[0].fit(X, y).network_.feature_names is None
+
+
+@pytest.mark.parametrize("layers", [(8,), [8, 4], 8])
+def test_layers_in_the_place_of_the_loss_are_named(X, y, layers):
+    for model in (MLPRegressor(layers), MLPRegressor(layers, "tanh")):
+        with pytest.raises(ValueError, match=re.escape(f"hidden_layer_sizes={layers}")):
+            model.fit(X, y)
+
+
+PANDAS_TYPES = ["category", "Int64", "Float32", "boolean", object]
+
+
+def flags(values, dtype, missing=False):
+    """0 and 1 in a column of the dtype."""
+    column = pd.Series((values > 0).astype(int)).astype(dtype)
+    if missing:
+        column.iloc[3] = pd.NA if dtype is object else None
+    return column
+
+
+@pytest.mark.parametrize("dtype", PANDAS_TYPES)
+@pytest.mark.parametrize("copies", [1, 20])
+def test_pandas_features_are_read_as_numbers_or_as_missing(X, y, dtype, copies):
+    X, y = np.tile(X, (copies, 1)), np.tile(y, copies)
+    clean, typed, spoilt = (
+        pd.DataFrame({"a": flags(X[:, 0], *kind), "b": flags(X[:, 1], int)})
+        for kind in ([float], [dtype], [dtype, True])
+    )
+    model, expected = (MLPRegressor(max_iter=2, **SMALL).fit(each, y) for each in (typed, clean))
+    np.testing.assert_array_equal(model.predict(typed), expected.predict(clean))
+    for call in (
+        lambda: model.fit(spoilt, y),
+        lambda: model.fit(typed, y, X_val=spoilt, y_val=y),
+        lambda: model.partial_fit(spoilt, y),
+        lambda: model.predict(spoilt),
+        lambda: model.embed(spoilt),
+        lambda: fit_many([model], spoilt, y),
+    ):
+        with pytest.raises(ValueError, match="X contains NaN"):
+            call()
+
+
+def test_masked_values_and_missing_times_are_refused(X, y):
+    times = pd.DataFrame({"wait": pd.to_timedelta(np.where(y > 1, np.nan, y), "s")})
+    for rows, targets in [(np.ma.masked_less(X, 0), y), (X, np.ma.masked_less(y, 0)), (times, y)]:
+        with pytest.raises(ValueError, match="missing value"):
+            MLPRegressor().fit(rows, targets)
+
+
+@pytest.mark.parametrize("dtype", PANDAS_TYPES[:-1])
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
+@pytest.mark.parametrize("columns", [1, 2])
+def test_pandas_targets_are_read_as_numbers_or_as_missing(X, dtype, kind, columns):
+    clean, typed, spoilt = (
+        pd.concat([flags(X[:, 0], *how), flags(X[:, 1], int)][:columns], axis=1).squeeze()
+        for how in ([int], [dtype], [dtype, True])
+    )
+    model, expected = (kind(max_iter=2, **SMALL).fit(X, each) for each in (typed, clean))
+    np.testing.assert_array_equal(model.predict(X), expected.predict(X))
+    assert model.score(X, typed) == expected.score(X, clean)
+    with pytest.raises(ValueError, match="y contains NaN"):
+        model.fit(X, spoilt)
+
+
 def test_sparse_input_is_never_made_dense():
     table = sparse.random_array((4000, 50_000), density=2e-4, format="csr", rng=0)
     labels = np.arange(4000) % 3
@@ -156,6 +234,9 @@ def test_sparse_input_is_never_made_dense():
         {"hidden_layer_sizes": (4, 0)},
         {"batch_size": 2.5},
         {"dtype": int},
+        {"alpha": [1]},
+        {"shuffle": 1},
+        {"max_iter": 1.0},
     ],
 )
 def test_a_bad_parameter_is_named(X, y, bad):

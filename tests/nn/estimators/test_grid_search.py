@@ -1,7 +1,10 @@
 """`MLPGridSearchCV` against `GridSearchCV`, which also pins the private names that it uses."""
 
+import weakref
+
 import numpy as np
 import pytest
+from joblib import parallel_config
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.datasets import load_wine
@@ -12,8 +15,10 @@ from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.random_projection import GaussianRandomProjection
 
 from numbann import MLPClassifier, MLPGridSearchCV, MLPRegressor
+from numbann.estimators import waves
 
 X, y = load_wine(return_X_y=True, as_frame=True)
 MLP = MLPClassifier(8, max_iter=15, learning_rate_init=0.02, random_state=0)
@@ -154,10 +159,47 @@ def test_unusual_pipelines(pipeline, scoring):
 def test_routed_metadata_goes_where_it_was_requested():
     with config_context(enable_metadata_routing=True):
         scale = StandardScaler().set_fit_request(sample_weight=True)
-        mlp = clone(MLP).set_fit_request(sample_weight=False).set_score_request(sample_weight=False)
+        mlp = clone(MLP).set_fit_request(sample_weight=False)
         pipeline, kinds = (
             Pipeline([("scale", scale), ("mlp", mlp)]),
             (MLPGridSearchCV, GridSearchCV),
         )
-        searches = (kind(pipeline, {"mlp__alpha": [0, 3]}) for kind in kinds)
-        assert_same_search(*(search.fit(X, y, sample_weight=weight**8) for search in searches))
+        scoring = make_scorer(accuracy_score).set_score_request(sample_weight=True)
+        searches = (kind(pipeline, {"mlp__alpha": [0, 3]}, scoring=scoring) for kind in kinds)
+        ours, theirs = (search.fit(X, y, sample_weight=weight**8) for search in searches)
+        assert_same_search(ours, theirs)
+        assert ours.best_score_ > 0.5
+
+
+def test_models_and_folds_are_freed_wave_by_wave(monkeypatch):
+    seen, held, solve = [], [], waves.solve
+
+    def watched(fittings):
+        seen.extend((weakref.ref(each.estimator), weakref.ref(each.dataset)) for each in fittings)
+        held.append([len({id(ref()) for ref in refs if ref()}) for refs in zip(*seen, strict=True)])
+        solve(fittings)
+
+    monkeypatch.setattr(waves, "solve", watched)
+    monkeypatch.setattr(waves, "MEMBER_BYTES", waves.WAVE_BYTES // 3)
+    assert_same_search(
+        *(kind(PIPELINE, GRID).fit(X, y) for kind in (MLPGridSearchCV, GridSearchCV))
+    )
+    assert held == [[3, 2]] * 6 + [[2, 1]]
+
+
+@pytest.mark.parametrize("seed", [None, np.random.RandomState(0)])
+def test_workers_give_the_local_result(dask_cluster, seed):
+    steps = [
+        ("scale", StandardScaler()),
+        ("mix", GaussianRandomProjection(4, random_state=seed)),
+        ("mlp", clone(MLP).set_params(random_state=seed)),
+    ]
+    searches = []
+    for n_jobs in (1, 2):
+        np.random.seed(0)
+        search = MLPGridSearchCV(
+            Pipeline(steps), {"mlp__alpha": [0, 3]}, scoring="neg_log_loss", cv=3, n_jobs=n_jobs
+        )
+        with parallel_config(backend="dask"):
+            searches.append(search.fit(X, y))
+    assert_same_search(*searches)

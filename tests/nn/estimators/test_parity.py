@@ -1,9 +1,11 @@
 """The same `random_state` gives scikit-learn's model."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn import neural_network
 
@@ -29,6 +31,11 @@ SETTINGS = {
     "stalls": {"activation": "logistic", "tol": 0.01, "n_iter_no_change": 3, "batch_size": 7},
     "early": {"early_stopping": True, "tol": 0.02, "n_iter_no_change": 4},
 }
+
+
+def skip_before_1_7(lacking):
+    if sklearn.__version__.startswith("1.6."):
+        pytest.skip(f"scikit-learn 1.6 has no {lacking} to compare with")
 
 
 def pair(target, **settings):
@@ -66,6 +73,8 @@ def assert_same_model(ours, theirs):
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("target", TARGETS)
 def test_fit(target, settings):
+    if target == "poisson" or (target, settings) == ("binary", "early"):
+        skip_before_1_7("Poisson loss, or early stopping on text labels,")
     ours, theirs, y = pair(target, **SETTINGS[settings])
     assert_same_model(ours.fit(X, y), theirs.fit(X, y))
 
@@ -110,6 +119,8 @@ def test_lbfgs_takes_the_same_first_steps():
 
 @pytest.mark.parametrize("name", ["MLPClassifier", "MLPRegressor"])
 def test_constructor_parameters_and_defaults(name):
+    if name == "MLPRegressor":
+        skip_before_1_7("loss parameter")
     ours, theirs = (
         inspect.signature(getattr(each, name)).parameters for each in (numbann, neural_network)
     )
@@ -120,3 +131,24 @@ def test_constructor_parameters_and_defaults(name):
         )
     positional = [key for key, value in theirs.items() if value.kind != value.KEYWORD_ONLY]
     assert list(ours)[: len(positional)] == positional
+
+
+@pytest.mark.parametrize("function", ["identity", "logistic", "tanh", "relu", "exp", "softmax"])
+@pytest.mark.parametrize(
+    "target", ["binary", "multiclass", "multilabel", "regression", "multioutput"]
+)
+@pytest.mark.filterwarnings("ignore:.* encountered in log")
+def test_an_edited_out_activation(target, function):
+    if function == "exp":
+        skip_before_1_7("exp output")
+    ours, theirs, y = pair(target, learning_rate_init=0.01, max_iter=3)
+    ours.fit(X, y), theirs.fit(X, y)
+    hidden = ours.embed(X)
+    ours.out_activation_ = theirs.out_activation_ = function
+    if function == "softmax" and ours.n_outputs_ == 1:
+        with pytest.raises(ValueError, match="softmax' needs 2 or more outputs"):
+            ours.predict(X)
+        return
+    for each in (ours, pickle.loads(pickle.dumps(ours))):
+        assert_same_model(each, theirs)
+        np.testing.assert_array_equal(each.embed(X), hidden)

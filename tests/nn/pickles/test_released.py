@@ -1,11 +1,13 @@
 """What a released numbann has pickled opens, predicts the same and goes on training."""
 
+import io
 import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import numbann
 from tests.nn.pickles.make import examples, go_on, outputs
 
 FOLDER = Path(__file__).parent
@@ -24,3 +26,34 @@ def test_first_release(name, pickled_again):
         np.testing.assert_allclose(outputs(model, X), expected[name], tolerance)
         later = outputs(go_on(model, X, y), X)
         np.testing.assert_allclose(later, expected[f"{name}_later"], tolerance)
+
+
+class PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        if module.startswith("numbann"):
+            assert name in numbann.__all__ and not module.startswith("numbann.estimators")
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_new_pickle_names_only_public_classes(name):
+    model = pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+    X, _ = examples(name)
+    again = PublicOnly(io.BytesIO(pickle.dumps(model))).load()
+    np.testing.assert_array_equal(outputs(again, X), outputs(model, X))
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+def test_a_stream_goes_on_from_a_pickle(loss):
+    X, y = examples("regressor")
+    model, again = (numbann.MLPRegressor(loss, 4, random_state=0) for _ in range(2))
+    for start in [*range(0, 60, 3)] * 2:
+        rows = slice(start, start + 3)
+        model.partial_fit(X[rows], y[rows])
+        again = PublicOnly(io.BytesIO(pickle.dumps(again.partial_fit(X[rows], y[rows])))).load()
+    np.testing.assert_array_equal(again.predict(X), model.predict(X))
+
+
+def test_an_old_estimator_gives_its_network_the_column_names():
+    model = pickle.loads((FOLDER / "classifier.pickle").read_bytes())
+    assert model.network_.feature_names == ("a", "b", "c")
