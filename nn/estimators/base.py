@@ -126,11 +126,11 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _layers(self) -> Network:
         """A network of `coefs_` and `intercepts_`, which follows any edit of the estimator."""
-        if not hasattr(self, "coefs_"):
-            check_is_fitted(self, "coefs_")
         link = self._link()
         if link and link.built_for == (self.activation, self.out_activation_, self.backend):
             return link.network
+        if not hasattr(self, "coefs_"):
+            check_is_fitted(self, "coefs_")
         coefs = [np.asarray(each) for each in self.coefs_]
         if any(each.ndim != 2 for each in coefs):
             raise ValueError("each of coefs_ must be a matrix, fan_in x fan_out")

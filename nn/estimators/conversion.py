@@ -45,6 +45,18 @@ class SharedGraph(Graph):
         )
         return result
 
+    def skip_identity(self) -> None:
+        """Give the last node the output of any Identity that reads it.
+
+        A grid search passes each output through one, which cannot take maps.
+        """
+        nodes = self.container.nodes
+        for other in nodes:
+            if other.op_type == "Identity" and other.input[0] == nodes[-1].output[0]:
+                nodes[-1].output[0] = other.output[0]
+                nodes.remove(other)
+                return
+
 
 def parser(estimator: Any) -> Any:
     """Registers the class as well, since skl2onnx lets only a registered one have options."""
@@ -120,15 +132,15 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
     for layer, W, b in zip(network.model.layers, network.weights, network.biases, strict=True):
         x = apply(node, layer.activation, node("Gemm", x, W, b))
     x = apply(node, network.output, x)
-    names = [output.full_name for output in operator.outputs]
     if is_classifier(estimator):
-        classify(node, estimator, x, names)
+        classify(node, estimator, x, operator.outputs)
     else:
-        node("Identity", x, into=names[0])
+        node("Identity", x, into=operator.outputs[0].full_name)
 
 
-def classify(node: SharedGraph, estimator: Any, outputs: str, names: list[str]) -> None:
-    """Fill the named variables of `declare_outputs` from the network's outputs."""
+def classify(node: SharedGraph, estimator: Any, outputs: str, variables: Any) -> None:
+    """Fill the variables from the network's outputs. An ensemble declares plain ones of its own."""
+    names = [variable.full_name for variable in variables]
     options, classes = options_and_classes(estimator, node.scope)
     probabilities = outputs
     if len(classes) == 1:
@@ -144,11 +156,12 @@ def classify(node: SharedGraph, estimator: Any, outputs: str, names: list[str]) 
     if options["zipmap"] == "columns":
         for column, name in enumerate(names[1:]):
             node("Gather", probabilities, node.constant(np.array(column)), axis=1, into=name)
-    elif options["zipmap"]:
+    elif isinstance(variables[1].type, types.SequenceType):
         keys = "classlabels_strings" if classes.dtype.kind == "O" else "classlabels_int64s"
         singles = node("Cast", probabilities, to=TensorProto.FLOAT)  # all that ZipMap takes
         node("ZipMap", singles, op_domain="ai.onnx.ml", into=names[1], **{keys: classes.tolist()})
+        node.skip_identity()
     else:
         node("Identity", probabilities, into=names[1])
-        if options["output_class_labels"]:
+        if len(names) > 2:
             node("Identity", node.constant(classes), into=names[2])

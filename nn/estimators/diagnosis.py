@@ -44,7 +44,7 @@ def beats_a_constant(problem: Problem, fitted: Network, loss: float, dataset: Da
     """Also True if the targets are constant."""
     backend, data = problem.backend, problem.data
     counted = data.y if data.weight is None else data.y[data.weight > 0]
-    if (counted == counted[0]).all():
+    if not np.count_nonzero(counted != counted[0]):
         return True
     constant = constant_loss(fitted, data)
     if loss < CLEARLY_BETTER * constant * problem.loss_scale:

@@ -116,13 +116,15 @@ def read_afresh(estimator: Any, dataset: Dataset) -> tuple[Any, Array]:
         if hasattr(estimator, name):
             delattr(estimator, name)
     key = type(estimator), estimator.dtype
-    if key not in dataset.memo:
+    if key in dataset.memo:
+        X, y, found, labels = dataset.memo[key]
+        for name, value in found.items():
+            setattr(estimator, name, value)
+    else:
         X, y = read(estimator, dataset.X, dataset.y, estimator.dtype, reset=True, learn=True)
         found = {name: getattr(estimator, name) for name in READ if hasattr(estimator, name)}
-        dataset.memo[key] = X, y, found, estimator._state.labels
-    X, y, found, labels = dataset.memo[key]
-    for name, value in found.items():
-        setattr(estimator, name, value)
+        labels = estimator._state.labels
+        dataset.memo[key] = X, y, found, labels
     estimator._state = State(labels=labels, generator=estimator._state.generator)
     return X, y
 

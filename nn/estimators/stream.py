@@ -65,9 +65,8 @@ def merged(scale: TargetScale, stream: Stream, batch: Batch) -> tuple[TargetScal
     old, new, gap = stream.weight / total, 1 - stream.weight / total, added.centre - scale.centre
     within = np.hypot(math.sqrt(old) * scale.spread, math.sqrt(new) * added.spread)
     spread = np.hypot(within, math.sqrt(old * new) * gap)
-    return TargetScale.from_spread(scale.centre + new * gap, spread, False), Stream(
-        rows, total, None
-    )
+    moved = TargetScale.from_spread(scale.centre + new * gap, spread, robust=False)
+    return moved, Stream(rows, total, None)
 
 
 def follow(

@@ -39,7 +39,7 @@ PUBLIC = [
 
 
 def test_every_public_upstream_test_is_run():
-    assert len(PUBLIC) >= (33 if sklearn.__version__.startswith("1.6.") else 37)
+    assert len(PUBLIC) >= (37 if int(sklearn.__version__.split(".")[1]) >= 9 else 33)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """skl2onnx converts the estimators, and ONNX Runtime then gives their predictions."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pandas as pd
@@ -7,7 +9,8 @@ import pytest
 from onnxruntime import InferenceSession
 from skl2onnx import to_onnx
 from sklearn import neural_network
-from sklearn.ensemble import VotingRegressor
+from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -115,7 +118,24 @@ def test_a_frame_and_an_edited_output():
     assert_close(run(model, table)["variable"], model.predict(table), np.float32)
 
 
-def test_several_models_in_one_graph():
-    members = [(name, MLPRegressor(activation=name, **SMALL)) for name in ("relu", "tanh")]
-    model = VotingRegressor(members).fit(X, X[:, 0])
-    assert_close(run(model, X)["variable"][:, 0], model.predict(X), np.float32)
+@pytest.mark.parametrize("zipmap", [True, False])
+def test_a_grid_search(zipmap):
+    search = GridSearchCV(MLPClassifier(**SMALL), {"alpha": [0, 1]}, cv=2).fit(X, index)
+    labels, probabilities = run(search, X, zipmap=zipmap).values()
+    np.testing.assert_array_equal(labels, search.predict(X))
+    np.testing.assert_allclose(pd.DataFrame(probabilities), search.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ensemble"),
+    [
+        (MLPRegressor, VotingRegressor),
+        (MLPClassifier, partial(VotingClassifier, voting="soft", flatten_transform=False)),
+    ],
+)
+def test_several_models_in_one_graph(kind, ensemble):
+    kind().onnx_parser()
+    members = [(name, kind(activation=name, **SMALL)) for name in ("relu", "tanh")]
+    model = ensemble(members).fit(X, index)
+    predicted, *_ = run(model, X).values()
+    np.testing.assert_allclose(predicted.ravel(), model.predict(X), atol=1e-5)

@@ -33,9 +33,9 @@ SETTINGS = {
 }
 
 
-def skip_before_1_7(lacking):
-    if sklearn.__version__.startswith("1.6."):
-        pytest.skip(f"scikit-learn 1.6 has no {lacking} to compare with")
+def skip_before(minor, lacking):
+    if int(sklearn.__version__.split(".")[1]) < minor:
+        pytest.skip(f"this scikit-learn has no {lacking} to compare with")
 
 
 def pair(target, **settings):
@@ -73,8 +73,10 @@ def assert_same_model(ours, theirs):
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("target", TARGETS)
 def test_fit(target, settings):
-    if target == "poisson" or (target, settings) == ("binary", "early"):
-        skip_before_1_7("Poisson loss, or early stopping on text labels,")
+    if target == "poisson":
+        skip_before(7, "Poisson loss")
+    if (target, settings) == ("binary", "early"):
+        skip_before(9, "early stopping on text labels")
     ours, theirs, y = pair(target, **SETTINGS[settings])
     assert_same_model(ours.fit(X, y), theirs.fit(X, y))
 
@@ -120,7 +122,7 @@ def test_lbfgs_takes_the_same_first_steps():
 @pytest.mark.parametrize("name", ["MLPClassifier", "MLPRegressor"])
 def test_constructor_parameters_and_defaults(name):
     if name == "MLPRegressor":
-        skip_before_1_7("loss parameter")
+        skip_before(7, "loss parameter")
     ours, theirs = (
         inspect.signature(getattr(each, name)).parameters for each in (numbann, neural_network)
     )
@@ -140,7 +142,7 @@ def test_constructor_parameters_and_defaults(name):
 @pytest.mark.filterwarnings("ignore:.* encountered in log")
 def test_an_edited_out_activation(target, function):
     if function == "exp":
-        skip_before_1_7("exp output")
+        skip_before(7, "exp output")
     ours, theirs, y = pair(target, learning_rate_init=0.01, max_iter=3)
     ours.fit(X, y), theirs.fit(X, y)
     hidden = ours.embed(X)
