@@ -4,13 +4,23 @@ BIN := .venv/bin
 FILES := $(shell find nn kernels data -name '*.py' | sort | cksum | cut -d ' ' -f 1)
 INSTALL := $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test check bench
+.PHONY: demo test test-oldest check bench
 
 demo: .venv/demo-$(FILES)
 	$(BIN)/numbann
 
 test: .venv/test-$(FILES)
 	$(BIN)/pytest
+
+# A quick part of the suite, on the oldest versions that setup.cfg allows.
+OLDEST := 'numba==0.61.*' 'numpy==2.1.*' 'pandas==2.2.*' 'scikit-learn==1.6.*' 'scipy==1.15.*'
+QUICK := tests/agreement tests/kernels/cpu/test_paths.py tests/nn/test_network.py \
+	tests/nn/test_columns.py tests/nn/test_missing.py tests/nn/estimators/test_parity.py \
+	tests/nn/estimators/test_features.py tests/nn/estimators/test_grid_search.py
+test-oldest:
+	$(PYTHON) -m venv build/oldest
+	build/oldest/bin/pip install --quiet . pytest $(OLDEST)
+	build/oldest/bin/pytest $(QUICK)
 
 check: .venv/test-$(FILES)
 	$(BIN)/ruff check .

@@ -27,7 +27,10 @@ class Row:
     """The best time of each library on one piece of work."""
 
     def __init__(self, work, results, blas_rate):
-        self.seconds = {each["extra_info"]["library"]: each["stats"]["min"] for each in results}
+        self.seconds = {
+            each["extra_info"]["library"]: each["extra_info"].get("seconds", each["stats"]["min"])
+            for each in results
+        }
         self.info, ours = results[0]["extra_info"], self.seconds["numbann"]
         self.work = work + " (folded)" * self.info.get("folds", False)
         peers = [self.seconds[name] for name in PEERS if name in self.seconds]

@@ -29,7 +29,7 @@ def open_backend(name: str, model: Model) -> Backend:
     match name:
         case "cpu":
             require_compiler(name)
-            from numbann.kernels.cpu.backend import CpuBackend
+            from numbann.kernels.cpu.host.backend import CpuBackend
 
             return CpuBackend(model)
         case "cuda":

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numbann.kernels.model import Layer, Model
 
 
-class Product(NamedTuple):
+class Merge(NamedTuple):
     """`merged` is the affine map `first` followed by `second`."""
 
     first: Layer
@@ -16,7 +16,7 @@ class Product(NamedTuple):
 class Folding(NamedTuple):
     """Offsets from the model's `n_params` up lie in `extra` more values after the parameters."""
 
-    products: tuple[Product, ...]
+    merges: tuple[Merge, ...]
     layers: tuple[Layer, ...]
     extra: int
 
@@ -29,15 +29,15 @@ def plan_folding(model: Model, rows: int) -> Folding:
         a, b, c = first.fan_in, first.fan_out, second.fan_out
         return rows * (a * b + b * c - a * c) - (a + 1) * b * c
 
-    products: list[Product] = []
+    merges: list[Merge] = []
     layers, end = list(model.layers), model.n_params
     while True:
         pairs = [i for i, layer in enumerate(layers[:-1]) if layer.activation == "identity"]
         best = max(pairs, key=saving, default=None)
         if best is None or saving(best) <= 0:
-            return Folding(tuple(products), tuple(layers), end - model.n_params)
+            return Folding(tuple(merges), tuple(layers), end - model.n_params)
         first, second = layers[best : best + 2]
         merged = Layer(first.fan_in, second.fan_out, end, second.activation)
-        products.append(Product(first, second, merged))
+        merges.append(Merge(first, second, merged))
         layers[best : best + 2] = [merged]
         end += (merged.fan_in + model.bias) * merged.fan_out

@@ -1,8 +1,12 @@
 """Activations, losses and update rules, as branch-free functions for every compiled backend.
 
-z is a unit's input, a its output and y its target. The tables at the end name the functions, and a
-kernel knows an entry by its position there.
+z is a unit's input, a its output and y its target. The tables at the end are the lists of
+activations and of heads that the backends, the input checks and the tests all follow.
 """
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 from numbann.kernels.primitives import Flag, Real, exp, expm1, log, log1p, real, sqrt, tanh, where
 
@@ -164,32 +168,61 @@ def stepped(parameter: Real, weight: Real, change: Real, decay: Real) -> Real:
     return parameter + (change - decay * weight)
 
 
-# Name: the function and its slope.
+Formula = Callable[..., Real]
+
+
+class Activation(NamedTuple):
+    function: Formula  # of z
+    slope: Formula  # of z and a
+
+
+class Targets(NamedTuple):
+    """The values that y may have."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    are_classes: bool = False  # one class index for a row, and not one target for each output
+
+
+class Head(NamedTuple):
+    """How the last layer's z becomes the outputs, and how it is scored against y."""
+
+    targets: Targets
+    output: Formula  # of z
+    loss: Formula  # of z, y and the parameter if there is one
+    gradient: Formula  # likewise
+    parameter: str | None = None  # its name; `Model.loss_parameter` has its value
+
+    @property
+    def classifies(self) -> bool:
+        return self.targets in (CLASSES, PROBABILITIES)
+
+
 ACTIVATIONS = {
-    "identity": ("identity", "identity_slope"),
-    "relu": ("relu", "relu_slope"),
-    "leaky_relu": ("leaky_relu", "leaky_relu_slope"),
-    "sigmoid": ("sigmoid", "sigmoid_slope"),
-    "tanh": ("hyperbolic", "hyperbolic_slope"),
-    "selu": ("selu", "selu_slope"),
-    "silu": ("silu", "silu_slope"),
+    "identity": Activation(identity, identity_slope),
+    "relu": Activation(relu, relu_slope),
+    "leaky_relu": Activation(leaky_relu, leaky_relu_slope),
+    "sigmoid": Activation(sigmoid, sigmoid_slope),
+    "tanh": Activation(hyperbolic, hyperbolic_slope),
+    "selu": Activation(selu, selu_slope),
+    "silu": Activation(silu, silu_slope),
 }
 
-# (output, loss): the output function, the loss and its gradient. An output's default comes first.
+CLASSES, PROBABILITIES = Targets(low=0, are_classes=True), Targets(low=0, high=1)
+NUMBERS, COUNTS = Targets(), Targets(low=0)
+
+# By the names of the output and the loss. An output's default loss comes first.
 HEADS = {
-    ("softmax", "cross_entropy"): ("softmax_term", "softmax_loss", "softmax_loss_gradient"),
-    ("sigmoid", "cross_entropy"): ("sigmoid", "logistic_loss", "logistic_loss_gradient"),
-    ("sigmoid", "squared_error"): (
-        "sigmoid",
-        "sigmoid_squared_error",
-        "sigmoid_squared_error_gradient",
+    ("softmax", "cross_entropy"): Head(CLASSES, softmax_term, softmax_loss, softmax_loss_gradient),
+    ("sigmoid", "cross_entropy"): Head(
+        PROBABILITIES, sigmoid, logistic_loss, logistic_loss_gradient
     ),
-    ("identity", "squared_error"): ("identity", "squared_error", "squared_error_gradient"),
-    ("identity", "absolute_error"): ("identity", "absolute_error", "absolute_error_gradient"),
-    ("exp", "poisson"): ("exponential", "poisson", "poisson_gradient"),
+    ("sigmoid", "squared_error"): Head(
+        PROBABILITIES, sigmoid, sigmoid_squared_error, sigmoid_squared_error_gradient
+    ),
+    ("identity", "squared_error"): Head(NUMBERS, identity, squared_error, squared_error_gradient),
+    ("identity", "absolute_error"): Head(
+        NUMBERS, identity, absolute_error, absolute_error_gradient
+    ),
+    ("exp", "poisson"): Head(COUNTS, exponential, poisson, poisson_gradient),
 }
-
-ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
-HEAD_CODES = {pair: code for code, pair in enumerate(HEADS)}
-IDENTITY, RELU = ACTIVATION_CODES["identity"], ACTIVATION_CODES["relu"]
-SOFTMAX = HEAD_CODES["softmax", "cross_entropy"]

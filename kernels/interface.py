@@ -7,9 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from numbann.kernels.model import Array, Model
+from numbann.kernels import formulas, primitives
+from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse, extremes
 from numbann.kernels.run import Run
+from numbann.kernels.steps import Coefficients
+
+adam = primitives.bind(formulas, {"sqrt": np.sqrt}).adam  # on whole arrays
+
+
+Forward = Callable[[Array, Matrix, Array | None], Array]  # as `Backend.forward`
 
 
 class BackendUnavailableError(RuntimeError):
@@ -52,23 +59,20 @@ class Backend(ABC):
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        # Callers keep `prepare_forward`'s results here, by the layouts of the arrays that have
+        # passed their checks. For a few rows, checking would take longer than the arithmetic.
+        self.checked_forwards: dict[Any, Forward] = {}
 
     def borrow(self, value: object, name: str) -> Matrix | None:
         """`value` as an operand if it lives on this backend's device, else None."""
         return None
 
-    def reads_in_place(self, X: Array) -> bool:
-        """Whether `forward`, `evaluate` and `gradient` take this X in its own dtype and order."""
-        return False
+    def takes_as_it_is(self, X: Array) -> bool:
+        """Whether X, rows or a single row, has the model's inputs and can be read in place.
 
-    def shortcut(
-        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> Callable[[Array, Array], Array] | None:
-        """If an unchecked ndarray like this can go straight in, `forward` as f(params, X) -> out.
-
-        For a few rows, checking and planning would take several times as long as the arithmetic.
+        `forward`, `evaluate` and `gradient` then take it in its own dtype and order.
         """
-        return None
+        return False
 
     def place(self, data: Data) -> Data:
         """The data where the kernels read it, for a caller that will use it many times."""
@@ -83,9 +87,17 @@ class Backend(ABC):
         values = X.values if type(X) is Sparse else X
         return not values.size or all(map(math.isfinite, self.extremes(values)))
 
+    def empty_outputs(self, params: Array, X: Matrix) -> Array:
+        shape = self.model.output_shape(params.shape, X.shape)
+        return allocate(shape, self.model.dtype, "the output for X")
+
     @abstractmethod
-    def forward(self, params: Array, X: Matrix, out: Array) -> None:
-        """Write the outputs to `out`, rows x outputs. Both may have a leading axis of members."""
+    def forward(self, params: Array, X: Matrix, out: Array | None = None) -> Array:
+        """The outputs, in `out` or else in `empty_outputs`."""
+
+    def prepare_forward(self, params: Array, X: Array) -> Forward:
+        """`forward`, for arrays of these shapes, strides and dtypes."""
+        return self.forward
 
     @abstractmethod
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
@@ -95,9 +107,20 @@ class Backend(ABC):
     def sample(self, candidates: Matrix | Draws, out: Array) -> None:
         """Write the candidates to `out`, a host array."""
 
-    @abstractmethod
     def weigh_noise(self, draws: Draws, weights: Array) -> Array:
         """The sum of `weights[k - 1] * noise(key, k)` for k from 1 to `len(weights)`."""
+        raise NotImplementedError  # a backend has this, or its own `move_center`
+
+    def move_center(self, draws: Draws, weights: Array, moments: Array, step: Coefficients) -> None:
+        """A step of Adam on `draws.center`, in units of `draws.scale`.
+
+        The gradient is the weighted noise. `moments` is 2 x parameters.
+        """
+        gradient = step.scale * self.weigh_noise(draws, weights)
+        change, moments[0], moments[1] = adam(
+            gradient, *moments, step.rate, step.gain1, step.gain2, step.epsilon
+        )
+        draws.center += draws.scale * change
 
     @abstractmethod
     def gradient(self, params: Array, data: Data) -> tuple[float, Array]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from numbann.kernels.model import Array, Model
 
+MAX_ROWS = 2**31 - 1  # an order of the rows is int32
+
 # An ndarray of the model's dtype, what `Backend.borrow` returned, or for X also a `Sparse`.
 Matrix = Any
 
@@ -30,12 +32,12 @@ class Data(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(self.X.shape[0]) if self.rows is None else len(self.rows)
+        return self.X.shape[0] if self.rows is None else len(self.rows)
 
     @property
     def total_weight(self) -> float:
         if self.weight is None:
-            return float(self.size)
+            return self.size
         weight = self.weight if self.rows is None else self.weight[self.rows]
         return float(weight.sum(dtype=np.float64))
 
@@ -88,5 +90,5 @@ def key_words(key: int) -> tuple[int, int]:
 def extremes(array: Array) -> tuple[float, float]:
     """The lowest and the highest value, both NaN if there is one."""
     if array.size < 4096:  # these start sooner, but may copy the array
-        return float(array.item(array.argmin())), float(array.item(array.argmax()))
+        return array.item(array.argmin()), array.item(array.argmax())
     return float(array.min()), float(array.max())

@@ -27,7 +27,9 @@ shared_model = lru_cache(maxsize=256)(Model)  # with what each has worked out ab
 
 
 def integer(value: object, name: str, least: int = 1, most: int = MAX_COUNT) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | Integral):
+    if type(value) is int and least <= value <= most:
+        return value
+    if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= int(value) <= most:
         limit = f"at least {least}" if int(value) < least else f"at most {most:,}"
@@ -36,7 +38,7 @@ def integer(value: object, name: str, least: int = 1, most: int = MAX_COUNT) -> 
 
 
 def number(value: object, name: str, least: float = -math.inf, below: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, float | Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     try:
         checked = float(value)
@@ -57,7 +59,7 @@ def positive(value: object, name: str, below: float = math.inf) -> float:
 
 
 def flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 

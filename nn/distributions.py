@@ -41,7 +41,7 @@ def draws(model: Model, distribution: Distribution, key: int, start: int, count:
     """Candidates from the distribution; None stands for that of a new network."""
     if distribution is None:
         bound = model.initial_scale()
-        return Draws(-bound, 2 * bound, key, start, count)
+        return Draws(-bound, bound + bound, key, start, count)
     if isinstance(distribution, Uniform):
         center, high = float(distribution.low), float(distribution.high)
         scale = high - center

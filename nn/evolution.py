@@ -1,5 +1,6 @@
 """An evolution strategy: mirrored sampling, rank weights, and Adam on the estimated gradient."""
 
+import cmath
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,10 +9,9 @@ import numpy as np
 from numbann import inputs
 from numbann.arguments import choice
 from numbann.kernels.interface import Backend
-from numbann.kernels.model import Array
+from numbann.kernels.model import Array, allocate
 from numbann.kernels.operands import Data, Draws, Matrix
-from numbann.kernels.reference.maths import adam
-from numbann.kernels.run import ADAM, DEFAULTS, step_size
+from numbann.kernels.steps import ADAM, Settings, State, step_coefficients
 from numbann.optimizers import Cosine
 from numbann.progress import Monitor
 from numbann.search import evaluate
@@ -20,7 +20,6 @@ Objective = str | Callable[[Array], Any]
 # For each candidate its objective, loss and accuracy, and a cost by which it ranks.
 Judge = Callable[[Draws], tuple[Array, Array, Array, Array]]
 
-SETTINGS = DEFAULTS | {"rule": ADAM}
 LARGEST_MOVE = 1e9  # for noise and step: far more could overflow a parameter
 
 
@@ -42,6 +41,7 @@ def score_judge(backend: Backend, data: Data, objective: str) -> Judge:
         # NumPy orders complex numbers by real and then imaginary part: the loss breaks ties.
         cost = -accuracy.astype(complex)
         cost.imag = loss
+        cost[np.isinf(loss)] = np.inf
         return accuracy, loss, accuracy, cost
 
     return judge
@@ -52,10 +52,9 @@ def function_judge(backend: Backend, X: Matrix, function: Callable[[Array], Any]
 
     def judge(draws: Draws) -> tuple[Array, Array, Array, Array]:
         count, name = len(draws), "the population"
-        members = inputs.allocate((count, model.n_params), model.dtype, name)
-        outputs = inputs.allocate((count, X.shape[0], model.sizes[-1]), model.dtype, name)
+        members = allocate((count, model.n_params), model.dtype, name)
         backend.sample(draws, members)
-        backend.forward(members, X, outputs)
+        outputs = backend.forward(members, X)
         cost = inputs.numeric(function(outputs), "the objective's result").astype(float)
         if cost.shape != (count,):
             raise ValueError(
@@ -80,12 +79,12 @@ def make_judge(backend: Backend, objective: Objective, X: Any, y: Any, sample_we
     return score_judge(backend, data, objective)
 
 
-def pair_weights(cost: Array, dtype: np.dtype[Any]) -> Array:
-    """For each mirrored pair, its difference in rank. Equal costs share a rank."""
+def rank_differences(cost: Array, dtype: np.dtype[Any]) -> Array:
+    """For each mirrored pair, twice its difference in rank. Equal costs share a rank."""
     ordered = cost.copy()
     ordered.sort()
     ranks = ordered.searchsorted(cost, "left") + ordered.searchsorted(cost, "right")
-    return np.multiply(ranks[0::2] - ranks[1::2], 0.5 / len(cost) ** 2, dtype=dtype)
+    return (ranks[0::2] - ranks[1::2]).astype(dtype)
 
 
 def evolve(
@@ -98,36 +97,49 @@ def evolve(
     step: float,
     monitor: Monitor,
 ) -> EvolutionResult:
-    """Run `monitor.total` generations from `params`, which holds the best so far throughout."""
+    """Run `monitor.total` generations from `params`, and leave the best candidate there."""
     model, generations, schedule = backend.model, monitor.total, Cosine(step)
-    scale, mean = model.initial_scale(), params.copy()
-    spread, moments = scale * noise, np.zeros((2, len(params)), model.dtype)
+    # Candidate 0 is the mean.
+    draws = Draws(params.copy(), model.initial_scale() * noise, key, 0, 2 * pairs + 1, True, True)
+    moments = np.zeros((2, len(params)), model.dtype)
+    # The gradient is a mean over candidates of ranks from 0 to 1. The rate counts in noises.
+    settings = Settings(rule=ADAM, rows=1, batch_size=1, mean_weight=8 * pairs**2)
+    state = State(current_rate=1 / noise)
     lowest: Any = np.inf
-    best = (np.nan, np.nan, np.nan, 0)
+    best, winner = (np.nan, np.nan, np.nan, 0), None
     history: list[float] = []
-    with monitor:
+    try:
         for generation in range(generations + 1):
-            # Candidate 0 is the mean. After the last generation, it alone is left to evaluate.
-            count = 2 * pairs + 1 if generation < generations else 1
-            draws = Draws(mean, spread, (key + generation) % 2**64, 0, count, True, True)
+            draws.key = (key + generation) % 2**64
+            if generation == generations:  # only the last mean is left to evaluate
+                draws.count = 1
             objective, loss, accuracy, cost = judge(draws)
-            cost = np.where(np.isfinite(cost), cost, np.inf)
-            i = int(cost.argmin())
+            i = int(cost.argmin())  # the first NaN, if there is one
+            if not cmath.isfinite(cost.item(i)):
+                cost = np.where(np.isfinite(cost), cost, np.inf)
+                i = int(cost.argmin())
             if cost[i] < lowest:
-                backend.sample(draws[i : i + 1], params[None])
-                lowest = cost[i]
-                best = (float(objective[i]), float(loss[i]), float(accuracy[i]), generation)
+                lowest, winner = cost[i], draws[i : i + 1]
+                winner.center = draws.center.copy()
+                best = (objective.item(i), loss.item(i), accuracy.item(i), generation)
+                if monitor.callback is not None:  # which may look at `params`
+                    backend.sample(winner, params[None])
             if generation == generations:
                 history[-1] = best[0]
                 break
             history.append(best[0])
-            gradient = backend.weigh_noise(draws, pair_weights(cost[1:], model.dtype))
-            rate, epsilon = step_size(SETTINGS, schedule(generation / generations), generation + 1)
-            betas = SETTINGS["beta1"], SETTINGS["beta2"]
-            mean += scale * adam(gradient, moments, rate, betas, epsilon)
+            state.steps = generation
+            coefficients = step_coefficients(settings, state, schedule(generation / generations))
+            backend.move_center(
+                draws, rank_differences(cost[1:], model.dtype), moments, coefficients
+            )
             if monitor.stops_at(generation + 1, best[1]):
                 break
-    if lowest == np.inf:
+    finally:
+        monitor.close()
+        if winner is not None:
+            backend.sample(winner, params[None])
+    if winner is None:
         raise ValueError(
             "every candidate's objective is NaN or infinite: check the scale of params and of X"
         )

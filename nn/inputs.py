@@ -9,20 +9,12 @@ import numpy as np
 
 from numbann.columns import Columns
 from numbann.kernels.interface import Backend, NonFiniteError
-from numbann.kernels.model import Array
-from numbann.kernels.operands import Data, Matrix, Sparse
+from numbann.kernels.model import Array, allocate
+from numbann.kernels.operands import MAX_ROWS, Data, Matrix, Sparse
 
-MAX_ROWS = 2**31 - 1
+SMALL = 2**20  # values that always fit in memory
 NUMERIC = "biuf"
 LONG_FRAME = 1000  # rows; in a shorter frame, reading the dtypes outlasts converting the values
-
-
-def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Array:
-    try:
-        return np.empty(shape, dtype)
-    except (MemoryError, ValueError):
-        size = math.prod(shape) * dtype.itemsize / 2**30
-        raise ValueError(f"{name} needs {size:,.0f} GiB, which does not fit in memory") from None
 
 
 def from_objects(array: Array, name: str) -> Array:
@@ -138,11 +130,10 @@ def cast(array: Array, dtype: np.dtype[Any], name: str) -> Array:
     """A C-ordered array of the dtype, copied only if it has to be. Overflow gives infinity."""
     if array.dtype == dtype and array.flags.c_contiguous:
         return array
+    if array.dtype.kind != "f" and array.size < SMALL:
+        return array.astype(dtype, "C")
     copy = allocate(array.shape, dtype, name)
-    if array.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            copy[...] = array
-    else:
+    with np.errstate(over="ignore"):
         copy[...] = array
     return copy
 
@@ -181,6 +172,8 @@ def compressed(X: Any, dtype: np.dtype[Any], name: str) -> Sparse:
 
 def features(X: Any, backend: Backend, name: str = "X", *, once: bool = False) -> Matrix:
     """X as an operand, its values unchecked. With `once`, not for training."""
+    if once and type(X) is np.ndarray and X.ndim == 2 and backend.takes_as_it_is(X):
+        return X
     model = backend.model
     columns, of = model.sizes[0], "this network"
     if type(X) is not np.ndarray or X.dtype.kind not in NUMERIC:
@@ -192,7 +185,7 @@ def features(X: Any, backend: Backend, name: str = "X", *, once: bool = False) -
             return borrowed
         X = numeric(X, name)
     check_shape(X.shape, columns, name, of)
-    return X if once and backend.reads_in_place(X) else cast(X, model.dtype, name)
+    return X if once and backend.takes_as_it_is(X) else cast(X, model.dtype, name)
 
 
 def rows_or_row(X: Any, backend: Backend) -> tuple[Matrix, bool]:
@@ -221,7 +214,8 @@ def targets(y: Any, backend: Backend, rows: int, name: str) -> Array:
         raise TypeError(f"{name} is required")
     model = backend.model
     given, columns = numeric(y, name), model.target_columns
-    if given.shape != (rows, columns) and (columns, given.shape) != (1, (rows,)):
+    shape = given.shape
+    if (columns > 1 or shape != (rows,)) and shape != (rows, columns):
         wanted = f"({rows},)" if columns == 1 else f"({rows}, {columns})"
         what = "a class index" if model.output == "softmax" else "a target for each output"
         raise ValueError(
@@ -231,16 +225,19 @@ def targets(y: Any, backend: Backend, rows: int, name: str) -> Array:
     low, high = backend.extremes(values)
     if not -math.inf < low <= high < math.inf:
         raise NonFiniteError.of(name, model.dtype)
-    if model.output == "softmax" and given.dtype.kind == "f" and (given != np.floor(given)).any():
-        raise ValueError(f"{name} contains a fractional label; labels must be whole class indices")
-    top = {"softmax": model.sizes[-1] - 1, "sigmoid": 1}.get(model.output)
-    if top is not None and not 0 <= low <= high <= top:
+    least, most, are_classes = model.head.targets
+    if are_classes:
+        most = model.sizes[-1] - 1
+        if given.dtype.kind == "f" and (given != np.floor(given)).any():
+            raise ValueError(
+                f"{name} contains a fractional label; labels must be whole class indices"
+            )
+    if low < least or high > most:
+        what = "label" if model.classifies else "negative target" if low < 0 else "target"
         raise ValueError(
-            f"{name} contains the label {low if low < 0 else high:.8g}, "
-            f"which is out of the range 0 to {top} of this {model.output} output"
+            f"{name} contains the {what} {low if low < least else high:.8g}, which is out of the "
+            f"range {least} to {most} of this {model.output} output under the {model.loss} loss"
         )
-    if model.loss == "poisson" and low < 0:
-        raise ValueError(f"{name} contains the negative target {low:g}; Poisson loss needs y >= 0")
     return values.reshape(rows, columns)
 
 

@@ -1,5 +1,6 @@
 """The model API."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -13,10 +14,12 @@ from numbann.columns import Columns, learns_names
 from numbann.distributions import Distribution
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.interface import Backend, NonFiniteError
-from numbann.kernels.model import Array, Model
+from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
-from numbann.kernels.run import VALIDATION_LOSS, Run
+from numbann.kernels.run import Run
+from numbann.kernels.steps import VALIDATION_LOSS
 from numbann.optimizers import Adam, Optimizer
+from numbann.outputs import outputs
 from numbann.parameter_vector import ParameterVector
 from numbann.progress import Callback, Monitor
 from numbann.views import Views
@@ -96,10 +99,6 @@ class Network:
         network = cls.__new__(cls)
         network._assemble(model, params, np.random.default_rng(0), backend)
         return network
-
-    @classmethod
-    def _of(cls, model: Model, params: Array | float, backend: str) -> Self:
-        return cls.from_model(model, params, backend)
 
     def _assemble(
         self, model: Model, params: Array | float, generator: np.random.Generator, backend: str
@@ -228,28 +227,20 @@ class Network:
         self.biases[:] = arrays
 
     def _key(self, random_state: Seed) -> int:
-        generator = self._generator if random_state is None else arguments.generator(random_state)
-        return int(generator.integers(2**64, dtype=np.uint64))
+        if random_state is None:  # the same 64 bits as below, ten times as quickly
+            return int(self._generator.bit_generator.random_raw())
+        return int(arguments.generator(random_state).integers(2**64, dtype=np.uint64))
 
     def _by_name(self, X: Any) -> Any:
         return X if self._columns is None else self._columns.select(X)
 
-    def _outputs(self, backend: Backend, X: Any) -> Array:
-        if type(X) is np.ndarray and (shortcut := backend.shortcut(X.shape, X.strides, X.dtype)):
-            return shortcut(self._params, X)
-        X, single = inputs.rows_or_row(self._by_name(X), backend)
-        model = backend.model
-        out = inputs.allocate((X.shape[0], model.sizes[-1]), model.dtype, "the output for X")
-        backend.forward(self._params, X, out)
-        return out[0] if single else out
-
     def forward(self, X: ArrayLike) -> Array:
         """The outputs after the output function: rows x outputs, or 1-D for a 1-D row."""
-        return self._outputs(self._backend, X)
+        return outputs(self._backend, self._params, X, self._columns)
 
     def logits(self, X: ArrayLike) -> Array:
         """The last layer's values before the output function, shaped as those of `forward`."""
-        return self._outputs(self._logit_backend, X)
+        return outputs(self._logit_backend, self._params, X, self._columns)
 
     def predict(self, X: Any) -> Array:
         """Class indices (softmax; a tie goes to the first), 0 or 1 (sigmoid), or values.
@@ -273,7 +264,7 @@ class Network:
         if len(self.sizes) == 2:
             raise ValueError("embed needs a network with a hidden layer")
         hidden = self._model.truncated(len(self.sizes) - 2)
-        return self._outputs(open_backend(self.backend, hidden), X)
+        return outputs(open_backend(self.backend, hidden), self._params, X, self._columns)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Score:
         """The mean `.loss` and the `.accuracy` of the current parameters."""
@@ -311,7 +302,7 @@ class Network:
     ) -> Array:
         """Candidates `start` to ``start + n - 1`` of those that `search` draws with this seed."""
         n, start = integer(n, "n", least=0), integer(start, "start", least=0)
-        out = inputs.allocate((n, len(self._params)), self.dtype, f"a sample of n={n:,}")
+        out = allocate((n, len(self._params)), self.dtype, f"a sample of n={n:,}")
         draws = distributions.draws(self._model, distribution, self._key(random_state), start, n)
         if n:
             self._backend.sample(draws, out)
@@ -469,25 +460,33 @@ class Network:
         backend, params = self._backend, self._vector.for_writing()
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be an SGD(...) or an Adam(...), not {optimizer!r}")
-        settings: dict[str, Any] = optimizer.settings() | {
-            "epochs": integer(epochs, "epochs"),
-            "batch_size": inputs.MAX_ROWS
-            if batch_size is None
-            else integer(batch_size, "batch_size"),
-            "shuffle": arguments.flag(shuffle, "shuffle"),
-            "dropout": arguments.number(dropout, "dropout", least=0, below=1),
-        }
+        settings = optimizer.settings()
+        settings.epochs = integer(epochs, "epochs")
+        settings.batch_size = 0 if batch_size is None else integer(batch_size, "batch_size")
+        settings.shuffle = arguments.flag(shuffle, "shuffle")
+        settings.dropout = arguments.number(dropout, "dropout", least=0, below=1)
         monitor = Monitor(epochs, "epochs", progress, callback)
-        if not np.isfinite(backend.extremes(params)).all():  # on the host: no upload
+        if not all(map(math.isfinite, backend.extremes(params))):  # on the host: no upload
             raise NonFiniteError.of("params", self.dtype)
         data = inputs.training_set(backend, self._by_name(X), y, sample_weight)
-        if validation is not None:
-            settings["validation"] = inputs.validation_set(backend, validation, self._columns)
+        held_out = (
+            None
+            if validation is None
+            else inputs.validation_set(backend, validation, self._columns)
+        )
         if patience is not None:
             if validation is None:
                 raise ValueError("patience needs validation=(X, y) to watch")
-            settings |= {"watch": VALIDATION_LOSS, "patience": integer(patience, "patience")}
-        run = Run(self._model, params, data, key=self._key(random_state), **settings)
+            settings.watch, settings.patience = VALIDATION_LOSS, integer(patience, "patience")
+        run = Run(
+            self._model,
+            params,
+            data,
+            settings,
+            key=self._key(random_state),
+            schedule=optimizer.schedule(),
+            validation=held_out,
+        )
         return training.fit(backend.trainer, run, monitor)
 
     def save(self, path: storage.FilePath) -> None:

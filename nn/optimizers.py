@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from numbann.arguments import flag, number, positive
-from numbann.kernels import run
+from numbann.kernels import steps
+from numbann.kernels.steps import Settings
 
 Rate = float | Callable[[float], float]
 
@@ -50,18 +51,20 @@ class Optimizer:
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        self.settings()
+        if not callable(self.learning_rate):
+            number(self.learning_rate, "learning_rate", least=0)
+        number(self.l2, "l2", least=0)
+        number(self.weight_decay, "weight_decay", least=0)
 
-    def settings(self) -> dict[str, Any]:
-        """Checked keyword arguments for a `Run`."""
+    def settings(self) -> Settings:
+        """Those of a new run that this optimiser decides."""
+        rate = 1.0 if callable(self.learning_rate) else self.learning_rate
+        return Settings(rate=rate, l2=self.l2, weight_decay=self.weight_decay)
+
+    def schedule(self) -> Callable[[float], float] | None:
+        """The checked rate as a function of the share of steps taken, unless it is constant."""
         rate = self.learning_rate
-        settings: dict[str, Any] = {
-            "l2": number(self.l2, "l2", least=0),
-            "weight_decay": number(self.weight_decay, "weight_decay", least=0),
-        }
-        if callable(rate):
-            return settings | {"schedule": partial(checked_rate, rate)}
-        return settings | {"rate": number(rate, "learning_rate", least=0)}
+        return partial(checked_rate, rate) if callable(rate) else None
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,16 @@ class SGD(Optimizer):
     momentum: float = 0.0
     nesterov: bool = False
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {
-            "rule": run.SGD,
-            "momentum": number(self.momentum, "momentum", least=0, below=1),
-            "nesterov": flag(self.nesterov, "nesterov"),
-        }
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number(self.momentum, "momentum", least=0, below=1)
+        flag(self.nesterov, "nesterov")
+
+    def settings(self) -> Settings:
+        settings = super().settings()
+        settings.rule, settings.momentum = steps.SGD, self.momentum
+        settings.nesterov = bool(self.nesterov)
+        return settings
 
 
 @dataclass(frozen=True)
@@ -112,10 +119,14 @@ class Adam(Optimizer):
     beta2: float = 0.999
     epsilon: float = 1e-8
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {
-            "rule": run.ADAM,
-            "beta1": number(self.beta1, "beta1", least=0, below=1),
-            "beta2": number(self.beta2, "beta2", least=0, below=1),
-            "epsilon": positive(self.epsilon, "epsilon"),
-        }
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number(self.beta1, "beta1", least=0, below=1)
+        number(self.beta2, "beta2", least=0, below=1)
+        positive(self.epsilon, "epsilon")
+
+    def settings(self) -> Settings:
+        settings = super().settings()
+        settings.rule, settings.epsilon = steps.ADAM, self.epsilon
+        settings.beta1, settings.beta2 = self.beta1, self.beta2
+        return settings

@@ -62,8 +62,15 @@ class Monitor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
+
+    @property
+    def has_audience(self) -> bool:
+        return self.callback is not None or self.bar is not None
 
     def stops_at(self, done: float, loss: float) -> bool:
         """Report, and return whether the callback asks to stop."""

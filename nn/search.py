@@ -3,16 +3,18 @@
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from numbann import progress
 from numbann.kernels import open_backend
 from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, Draws, Matrix, Scores
-from numbann.progress import FIRST_SLICE, Monitor, Pace
+from numbann.progress import Monitor, Pace
 
 LARGEST_SLICE = 2**15  # candidates, which bounds a search's memory
 SHARD_WORK = 1e11  # multiply-adds: a second or two of one core
@@ -47,8 +49,11 @@ def scored_slices(
     backend: Backend, candidates: Matrix | Draws, data: Data
 ) -> Iterator[tuple[int, Scores]]:
     """The scores of consecutive slices, each with the index of its first candidate."""
-    start, total = 0, len(candidates)
-    pace = Pace(candidate_cost(backend.model, data), LARGEST_SLICE)
+    start, total, cost = 0, len(candidates), candidate_cost(backend.model, data)
+    if total <= LARGEST_SLICE and total * cost <= progress.FIRST_SLICE:
+        yield 0, backend.evaluate(candidates, data)
+        return
+    pace = Pace(cost, LARGEST_SLICE)
     while start < total:
         stop = min(total, start + pace.size)
         with pace:
@@ -58,43 +63,52 @@ def scored_slices(
 
 
 def evaluate(backend: Backend, candidates: Matrix | Draws, data: Data) -> Scores:
-    if len(candidates) <= min(LARGEST_SLICE, FIRST_SLICE / candidate_cost(backend.model, data)):
-        return backend.evaluate(candidates, data)
     parts = [scores for _, scores in scored_slices(backend, candidates, data)]
-    return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+    return parts[0] if len(parts) == 1 else Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def improving(*parts: Improvements) -> Improvements:
-    """Of candidates in order, those with a finite loss below all earlier ones."""
-    index, loss, accuracy = map(np.concatenate, zip(*parts, strict=True))
-    lowest = np.fmin.accumulate(np.concatenate(([np.inf], loss)))  # it passes over NaN
-    keep = lowest[1:] < lowest[:-1]
-    return Improvements(index[keep], loss[keep], accuracy[keep])
+def improving(loss: Array, bar: float = np.inf) -> Array:
+    """The positions of the losses that are finite, below the bar and below all before them."""
+    lowest = np.empty(len(loss) + 1)
+    lowest[0], lowest[1:] = bar, loss
+    np.fmin.accumulate(lowest, out=lowest)  # it passes over NaN
+    return (lowest[1:] < lowest[:-1]).nonzero()[0]
 
 
-def disqualify(backend: Backend, candidates: Matrix, part: Improvements) -> None:
-    """An infinite bias can hide behind a ReLU. Give a contender with such a value a NaN loss."""
-    while True:
-        contenders = improving(part).index.tolist()
-        spoilt = [i for i in contenders if not backend.all_finite(candidates[i : i + 1])]
+def joined(earlier: Improvements | None, later: Improvements) -> Improvements:
+    """The improvements of two consecutive ranges of candidates, as those of one."""
+    if earlier is None or not len(earlier.index):
+        return later
+    keep = improving(later.loss, earlier.loss[-1])
+    return Improvements(*(np.append(a, b[keep]) for a, b in zip(earlier, later, strict=True)))
+
+
+def contenders(backend: Backend, candidates: Matrix | Draws, start: int, loss: Array) -> Array:
+    """`improving`, less any given candidate with a value that is not finite.
+
+    An infinite bias can hide behind a ReLU, and so have a finite loss.
+    """
+    found = improving(loss)
+    while not isinstance(candidates, Draws):
+        rows = (found + start).tolist()
+        spoilt = [row - start for row in rows if not backend.all_finite(candidates[row : row + 1])]
         if not spoilt:
-            return
-        part.loss[np.subtract(spoilt, part.index[0])] = np.nan
+            break
+        loss[spoilt] = np.nan
+        found = improving(loss)
+    return found
 
 
 def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first: int = 0) -> Parts:
-    """For each slice, the candidates done so far and the slice's contenders."""
-    for start, scores in scored_slices(backend, candidates, backend.place(data)):
-        stop = start + len(scores.loss)
-        part = Improvements(np.arange(first + start, first + stop), *scores)
-        if not isinstance(candidates, Draws):
-            disqualify(backend, candidates, part)
-        yield stop, part
+    """For each slice, the candidates done so far and the slice's own improvements."""
+    for start, (loss, accuracy) in scored_slices(backend, candidates, backend.place(data)):
+        found = contenders(backend, candidates, start, loss)
+        yield start + len(loss), Improvements(found + (first + start), loss[found], accuracy[found])
 
 
 def search_shard(name: str, model: Model, draws: Draws, data: Data) -> tuple[int, Improvements]:
     parts = local_parts(open_backend(name, model), draws, data, draws.start)
-    return draws.start + draws.count, improving(*(improving(part) for _, part in parts))
+    return draws.start + draws.count, reduce(joined, (part for _, part in parts))
 
 
 def remote_parts(name: str, model: Model, draws: Draws, data: Data, workers: int) -> Parts:
@@ -121,17 +135,17 @@ def search(
     monitor: Monitor,
 ) -> SearchResult:
     """Follow the parts, with the best so far in `params` throughout."""
-    found, winner = Improvements(np.empty(0, np.int64), np.empty(0), np.empty(0)), None
+    found, winner, loss = None, None, np.inf
     with monitor, closing(parts):
         for done, part in parts:
-            found = improving(found, part)
-            if len(found.index) and found.index[-1] != winner:
-                winner = int(found.index[-1])
+            found = joined(found, part)
+            if len(found.index) and found.index.item(-1) != winner:
+                winner, loss = found.index.item(-1), found.loss.item(-1)
                 backend.sample(candidates[winner : winner + 1], params[None])
-            if monitor.stops_at(done, float(found.loss.min(initial=np.inf))):
+            if monitor.stops_at(done, loss):
                 break
-    if winner is None:
+    if found is None or winner is None:
         raise ValueError(
             "every candidate's loss is NaN or infinite: check the scale of the candidates and of X"
         )
-    return SearchResult(winner, float(found.loss[-1]), float(found.accuracy[-1]), found)
+    return SearchResult(winner, loss, found.accuracy.item(-1), found)

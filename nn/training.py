@@ -1,12 +1,12 @@
 """Drives the training engine: the one loop behind `fit`, the estimators and `fit_many`."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from typing import NamedTuple
 
 from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array
-from numbann.kernels.run import DIVERGED, Run
+from numbann.kernels.run import Run
+from numbann.kernels.steps import DIVERGED
 from numbann.progress import Monitor, Pace
 
 
@@ -23,31 +23,36 @@ def train(
     after_slice: Callable[[], bool] = lambda: False,
     by_epoch: bool = False,
 ) -> None:
-    """Train until every run has ended or `after_slice` returns True.
+    """Train until every run has ended or `after_slice` returns True. Then restore best epochs.
 
     With `by_epoch`, a slice ends where the first run's epoch does, if not before.
     """
-    pace = Pace(sum(run.row_cost for run in runs), 2**31)
-    with closing(kind(runs)) as trainer:
-        while runs := [run for run in runs if run.running]:
+    pace = Pace(sum([run.row_cost for run in runs]), 2**31)
+    trainer = kind(runs)
+    try:
+        while running := [run for run in runs if run.running]:
             rows = pace.size
             if by_epoch:
-                rows = min(rows, int(runs[0].state["rows"] - runs[0].state["position"]))
+                rows = min(rows, running[0].settings.rows - running[0].state.position)
             with pace:
-                for run in runs:
+                for run in running:
                     run.reserve(rows)
                 trainer.advance(rows)
             if after_slice():
                 break
+    finally:
+        trainer.close()
+    for run in runs:
+        run.restore_best()
 
 
 def divergence(run: Run) -> str | None:
     """What to tell the user if the run has diverged."""
-    if run.state["status"] != DIVERGED:
+    if run.state.status != DIVERGED:
         return None
-    validating = run.state["position"] == run.state["rows"]
+    validating = run.state.position == run.settings.rows
     return (
-        f"Training diverged in epoch {run.state['epoch'] + 1}: "
+        f"Training diverged in epoch {run.state.epoch + 1}: "
         f"{'the validation loss' if validating else 'the loss or a parameter'} is no longer "
         "finite. The likely causes are too high a learning rate, or inputs or targets on too "
         "large a scale: lower the rate, or standardise the data."
@@ -59,18 +64,18 @@ def fit(kind: type[Trainer], run: Run, monitor: Monitor) -> History:
 
     def report() -> bool:
         nonlocal reported
-        epoch, position = int(state["epoch"]), int(state["position"])
-        if state["status"] == DIVERGED or (epoch, position) == reported:  # a slice within a batch
+        epoch, position = state.epoch, state.position
+        if not (run.running or monitor.has_audience):
+            return False
+        if state.status == DIVERGED or (epoch, position) == reported:  # a slice within a batch
             return False
         reported = epoch, position
-        loss = state["loss_sum"] / position if position else run.history[epoch - 1, 0]
-        done = epoch + position / int(state["rows"]) if position else epoch
+        loss = state.loss_sum / position if position else run.history[epoch - 1, 0]
+        done = epoch + position / run.settings.rows if position else epoch
         return monitor.stops_at(done, float(loss))
 
     with monitor:
         train(kind, [run], report, by_epoch=monitor.callback is not None)
-    if run.best is not None and state["epoch"] > 0:
-        run.params[:] = run.best
     if message := divergence(run):
         raise ValueError(message)
     validated = run.validation is not None

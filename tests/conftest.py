@@ -19,3 +19,14 @@ def backend(request):
 @pytest.fixture
 def scale(request):
     return request.config.getoption("--scale")
+
+
+@pytest.fixture
+def short_chunks(monkeypatch):
+    """The CPU backend takes a batch in as many chunks as it can."""
+    from numbann.kernels.cpu.host import jobs
+
+    monkeypatch.setattr(jobs, "CHUNK_WORK", 1)
+    jobs.training_plan.cache_clear()
+    yield
+    jobs.training_plan.cache_clear()

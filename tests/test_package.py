@@ -1,4 +1,5 @@
 import configparser
+import gc
 import pickle
 import re
 import shutil
@@ -6,9 +7,10 @@ import tracemalloc
 from modulefinder import ModuleFinder
 
 import numpy as np
+from scipy import sparse
 
 import numbann
-from numbann import Network
+from numbann import MLPClassifier, Network
 from tests.problems import ROOT, python
 
 
@@ -43,7 +45,7 @@ def test_a_freezer_finds_the_backends_and_estimators_by_their_import_statements(
         copy(source, tmp_path / "numbann" / source.name)
     finder = ModuleFinder([str(tmp_path)])
     finder.import_hook("numbann")
-    wanted = {f"numbann.kernels.{name}.backend" for name in ("cpu", "cuda", "reference")}
+    wanted = {f"numbann.kernels.{name}.backend" for name in ("cpu.host", "cuda", "reference")}
     wanted |= {getattr(numbann, name).__module__ for name in numbann.__all__}
     assert wanted | {"numbann.export"} <= set(finder.modules)
 
@@ -111,3 +113,25 @@ def test_training_needs_one_index_a_row_beyond_the_data(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * rows + 2**19
+
+
+def test_nothing_of_a_models_size_outlives_it():
+    def work(features):
+        rng = np.random.default_rng(0)
+        model = MLPClassifier(8, random_state=0)
+        for rows in range(5, 45):
+            X = sparse.random_array((rows, features), density=rows / features, rng=rng)
+            model.partial_fit(X, np.arange(rows) % 2, classes=[0, 1])
+        net, y = model.network_, np.arange(rows) % 2
+        net.evolve(X, y, generations=1, population=2)
+        net.search(X, y, n_candidates=2)
+        net.loss_and_gradient(X, y)
+        return len(net.params)
+
+    work(2**16)  # compile
+    tracemalloc.start()
+    size = work(2**17)
+    gc.collect()
+    largest = max(trace.size for trace in tracemalloc.take_snapshot().traces)
+    tracemalloc.stop()
+    assert largest < size / 2

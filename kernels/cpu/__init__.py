@@ -1,1 +1,7 @@
-"""The CPU backend: Numba kernels on SIMD tiles."""
+"""The CPU backend. Each file here is one kernel, and each folder one level around them.
+
+host/       Python that plans a call, prepares its job and launches the kernel
+passes/     the steps over one block of rows, which the kernels call
+vector/     the SIMD routines that the passes call
+compiling/  the decorators that compile all three, and the Numba types of their arguments
+"""

@@ -1,197 +1,149 @@
-"""The kernels that run fixed parameters: outputs, scores and draws."""
+"""The evaluate kernel: the loss and the accuracy of many candidates, as a random search needs them.
 
-from typing import Any, NamedTuple
+Candidates go in groups, whose members share each block of rows that is loaded. A candidate's sums
+are kept apart for each segment of the rows, so that they do not depend on the grouping.
+"""
 
-from numbann.kernels.cpu import passes
-from numbann.kernels.cpu.atomics import fetch_add
-from numbann.kernels.cpu.compiler import inner
-from numbann.kernels.cpu.copying import Rows, copy_exactly, extremes, lanes_of, load_rows
-from numbann.kernels.cpu.heads import Head, finish_outputs, measure
-from numbann.kernels.cpu.launcher import Kernel
-from numbann.kernels.cpu.passes import Features, Member, Table
-from numbann.kernels.cpu.plans import Plan
-from numbann.kernels.cpu.pointers import Doubles, Reals, null_like
-from numbann.kernels.cpu.randomness import Noise, add_weighted_noise, draw
-from numbann.kernels.cpu.scratch import Scratch, own_part
-from numbann.kernels.cpu.tiles import Matrix
+import math
 
+from numba import njit, prange
 
-@inner
-def write_rows(out: Any, head: Head, rows: Rows) -> None:
-    """Whole vectors of outputs go through a transpose in registers, and the rest one by one."""
-    outputs, z = head.outputs, Matrix(head.z, head.step, 1)
-    whole = outputs & -lanes_of(out)
-    load_rows(Matrix(out, outputs, 1), z, Rows(null_like(rows.picks), 0, whole), rows.count)
-    rest = Matrix(z.at + whole * z.down, z.down, 1)
-    copy_exactly(Matrix(out + whole, 1, outputs), rest, outputs - whole, rows.count)
-
-
-class Tasks(NamedTuple):
-    """Those of a job that one launch does."""
-
-    first: int
-    stop: int
+from numbann.kernels.cpu.compiling.decorators import by_address, kernel
+from numbann.kernels.cpu.passes.block import (
+    NOWHERE,
+    Block,
+    Features,
+    Plan,
+    locate,
+    units_at,
+    use_data,
+)
+from numbann.kernels.cpu.passes.forward import fold, forward_pass, load_inputs, load_targets, score
+from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.vector.copying import only_if
+from numbann.kernels.cpu.vector.draws import Noise, draw
+from numbann.kernels.cpu.vector.tiles import STORE, Product, View, multiply
+from numbann.kernels.records import Bytes, Doubles, Reals, record
 
 
-class ForwardJob(NamedTuple):
-    tasks: Tasks
+@record
+class EvaluateJob(Job):
+    """A task is one group of candidates on one span of the rows."""
+
     plan: Plan
-    scratch: Scratch  # a block, and the derived values
-    params: Reals
-    X: Features
+    features: Features
     rows: int
-    span: int  # rows in a task
-    out: Reals
+    segment_rows: int
+    segments: int
+    span_rows: int  # whole segments
+    spans: int
+    candidates: int
+    group: int
+    classifies: bool
+
+    # After its block's values, a worker has a slot for each candidate of a group.
+    slot_size: int
+    slot_folded: int  # the offset of its folded values, which follow its draw if it is drawn
+    slot_first_z: int  # that of its first layer's z, or NOWHERE if each does its own first layer
 
 
-@Kernel
-def forward(job: ForwardJob, thread: int, ticket: Any) -> int:
-    """A task is a member and a span of rows. Returns how many blocks of X were not finite."""
-    plan, block = job.plan, own_part(job.scratch, thread)
-    spans, derived, ready, faults = -(-job.rows // job.span), block + plan.size, -1, 0
-    while True:
-        task = job.tasks.first + fetch_add(ticket, 1)
-        if task >= job.tasks.stop:
-            return faults
-        member, start = task // spans, task % spans * job.span
-        params, stop = job.params + member * plan.n_params, min(start + job.span, job.rows)
-        if member != ready:
-            passes.derive(plan, block, params, derived)
-            ready = member
-        for first in range(start, stop, plan.capacity):
-            rows = Rows(null_like(job.X.columns), first, min(plan.capacity, stop - first))
-            faults += passes.load_inputs(plan, block, job.X, rows)
-            passes.forward(
-                plan, block, Member(params, derived, null_like(params)), job.X, rows, None
-            )
-            head = passes.fill_head(plan, block, rows.count, False)
-            finish_outputs(head)
-            write_rows(job.out + (member * job.rows + first) * head.outputs, head, rows)
+@kernel
+@njit(parallel=True)
+def evaluate(
+    job: EvaluateJob,
+    scratch: Bytes,
+    center: Reals,
+    scale: Reals,
+    noise: Noise,
+    X: Bytes,
+    y: Reals,
+    weight: Reals,
+    total_weight: float,
+    scores: Doubles,
+) -> None:
+    """The candidates are `center + scale * noise`, or if `scale` is null, the rows of `center`.
+
+    `scores` is segments x 2 x candidates. Its first segment ends as the losses and the accuracies.
+    """
+    plan = job.plan
+    for worker in prange(job.workers):
+        block = start_worker(job, scratch, worker)
+        use_data(block, job.plan, job.features, X, y, weight)
+        slots, drawn_group = block.values + plan.n_values, -1
+        while claim_task(job, block):
+            group, start = block.task // job.spans, block.task % job.spans * job.span_rows
+            stop = min(start + job.span_rows, job.rows)
+            leader = group * job.group  # the group's first candidate
+            members = min(job.group, job.candidates - leader)
+            params = slots if scale else center + leader * plan.n_params
+            stride = job.slot_size if scale else plan.n_params
+
+            if group != drawn_group:
+                for k in range(members):
+                    if scale:
+                        draw(
+                            params + k * stride, center, scale, noise, leader + k, 0, plan.n_params
+                        )
+                    if plan.n_folds:
+                        fold(
+                            block, params + k * stride, slots + k * job.slot_size + job.slot_folded
+                        )
+                drawn_group = group
+
+            for first in range(start, stop, plan.capacity):
+                load_inputs(block, first, stop)
+                load_targets(block)
+                score_group(job, block, params, stride, members, scores + leader)
+    take_means(job, scores, total_weight)
 
 
-class Population(NamedTuple):
-    stored: Reals  # the candidates, or null to draw them
-    noise: Noise
-    start: int
-    size: int
-    group: int  # candidates in a task, which share each block that it loads
-    step: int  # a member's own scratch: its draw, its derived values, and at `first_z` those
-    first_z: int  # -1 if each member does its own first layer
+@by_address
+def first_layers(job: EvaluateJob, block: Block, stride: int, members: int) -> None:
+    """The first layer's z of a whole group, when that of one candidate is too narrow for a tile."""
+    plan, layer = block.plan, block.plan.layers[0]
+    w, z = locate(block, layer.weights), block.values + (plan.n_values + job.slot_first_z)
+    w_stride = stride if layer.weights < plan.n_params else job.slot_size
+    x, rows = units_at(block, 0), (block.count + plan.row_multiple - 1) & -plan.row_multiple
+    for unit in range(layer.fan_out):
+        of_unit = View(z + unit * plan.unit_stride, job.slot_size, 1)  # members x rows
+        weights = View(w + unit, w_stride, layer.weight_stride)  # members x fan_in
+        bias = View(only_if(plan.bias, w + unit + layer.fan_in * layer.weight_stride), w_stride, 0)
+        multiply(Product(of_unit, weights, x, members, rows, layer.fan_in, bias, STORE, None))
 
 
-class EvaluateJob(NamedTuple):
-    tasks: Tasks
-    plan: Plan
-    scratch: Scratch  # a block, and then each member's own
-    table: Table
-    population: Population
-    segment: int  # rows that are summed apart
-    span: int  # rows in a task: whole segments
-    sums: Doubles  # loss and rows right x candidates x segments, zeroed
+@by_address
+def score_group(
+    job: EvaluateJob, block: Block, params: Reals, stride: int, members: int, scores: Doubles
+) -> None:
+    """Add the loaded rows to the sums of candidates whose parameters lie `stride` apart."""
+    segment = block.first // job.segment_rows
+    starts_segment = block.first == segment * job.segment_rows
+    losses = scores + 2 * segment * job.candidates
+    rights = losses + job.candidates
+    for k in range(members):
+        slot = block.values + (block.plan.n_values + k * job.slot_size)
+        block.params = params + k * stride
+        block.folded = slot + job.slot_folded
+        if job.slot_first_z != NOWHERE:
+            if k == 0:
+                first_layers(job, block, stride, members)
+            block.first_z = slot + job.slot_first_z
+        forward_pass(block)
+        loss, right = score(block)
+        losses[k] = loss if starts_segment else losses[k] + loss
+        rights[k] = right if starts_segment else rights[k] + right
 
 
-@inner
-def member_of(job: EvaluateJob, block: Any, leader: int, place: int) -> Member:
-    """The candidate at a place in the group that starts with `leader`."""
-    plan, population = job.plan, job.population
-    own = block + plan.size + place * population.step
-    first_z = own + population.first_z if population.first_z >= 0 else null_like(own)
-    if population.stored:
-        return Member(population.stored + (leader + place) * plan.n_params, own, first_z)
-    return Member(own, own + plan.n_params, first_z)
-
-
-@inner
-def score_block(job: EvaluateJob, block: Any, leader: int, members: int, rows: Rows) -> None:
-    plan, table, population = job.plan, job.table, job.population
-    first, offset = member_of(job, block, leader, 0), plan.layers[0].offset
-    if first.first_z:
-        in_place = bool(population.stored) and offset < plan.n_params
-        at = passes.locate(plan, first.params, first.derived, offset)
-        w = Matrix(at, plan.n_params if in_place else population.step, 1)
-        z = Matrix(first.first_z, population.step, plan.unit_step)
-        passes.first_layers(plan, block, w, z, members, rows.count)
-    segments = -(-table.size // job.segment)
-    sums = job.sums + (leader * segments + rows.first // job.segment)
-    for place in range(members):
-        passes.forward(plan, block, member_of(job, block, leader, place), table.X, rows, None)
-        loss, right = measure(passes.fill_head(plan, block, rows.count, bool(table.weight)))
-        sums[place * segments] += loss
-        sums[(population.size + place) * segments] += right
-
-
-@Kernel
-def evaluate(job: EvaluateJob, thread: int, ticket: Any) -> int:
-    """A task is a group and a span of rows. Returns how many blocks of X were not finite."""
-    plan, table, population = job.plan, job.table, job.population
-    block = own_part(job.scratch, thread)
-    spans, ready, faults = -(-table.size // job.span), -1, 0
-    while True:
-        task = job.tasks.first + fetch_add(ticket, 1)
-        if task >= job.tasks.stop:
-            return faults
-        leader, start = task // spans * population.group, task % spans * job.span
-        members = min(population.group, population.size - leader)
-        stop = min(start + job.span, table.size)
-        for place in range(members if ready != leader else 0):
-            member = member_of(job, block, leader, place)
-            if not bool(population.stored):
-                draw(
-                    member.params,
-                    population.noise,
-                    population.start + leader + place,
-                    0,
-                    plan.n_params,
-                )
-            passes.derive(plan, block, member.params, member.derived)
-        ready = leader
-        for first in range(start, stop, plan.capacity):
-            rows = Rows(null_like(table.rows), first, min(plan.capacity, stop - first))
-            faults += passes.load_inputs(plan, block, table.X, rows)
-            passes.load_targets(plan, block, table, rows)
-            score_block(job, block, leader, members, rows)
-
-
-class DrawJob(NamedTuple):
-    noise: Noise
-    start: int
-    members: int
-    n_params: int
-    span: int  # parameters in a task: a multiple of 4 * GROUP
-    group: int  # candidates in a task
-    out: Reals
-    weights: Reals  # if given, add up weighted noise in the center instead of writing `out`
-
-
-@Kernel
-def sample(job: DrawJob, thread: int, ticket: Any) -> int:
-    spans = -(-job.n_params // job.span)
-    while True:
-        task = fetch_add(ticket, 1)
-        if task >= -(-job.members // job.group) * spans:
-            return 0
-        leader, first = task // spans * job.group, task % spans * job.span
-        stop = min(first + job.span, job.n_params)
-        for k in range(leader, min(leader + job.group, job.members)):
-            if job.weights:
-                add_weighted_noise(job.noise, job.weights, k, first, stop)
-            else:
-                draw(job.out + k * job.n_params, job.noise, job.start + k, first, stop)
-
-
-class ScanJob(NamedTuple):
-    values: Reals
-    size: int
-    span: int
-    ends: Doubles  # for each span, its lowest and its highest value
-
-
-@Kernel
-def scan(job: ScanJob, thread: int, ticket: Any) -> int:
-    while True:
-        task = fetch_add(ticket, 1)
-        first = task * job.span
-        if first >= job.size:
-            return 0
-        low, high = extremes(job.values + first, min(job.span, job.size - first))
-        job.ends[2 * task], job.ends[2 * task + 1] = low, high
+@by_address
+def take_means(job: EvaluateJob, scores: Doubles, total_weight: float) -> None:
+    """Once the last launch is done. A regression or a NaN loss has no accuracy."""
+    if 0 < job.stop_task < job.tasks:
+        return
+    for k in range(job.candidates):
+        loss = right = 0.0
+        for segment in range(job.segments):
+            loss += scores[2 * segment * job.candidates + k]
+            right += scores[(2 * segment + 1) * job.candidates + k]
+        scores[k] = loss / total_weight
+        has_accuracy = job.classifies and not math.isnan(loss)
+        scores[job.candidates + k] = right / total_weight if has_accuracy else math.nan

@@ -1,24 +1,24 @@
-"""The types of a kernel's arguments. A kernel's annotations are its signature.
+"""The types of a kernel's arguments, beyond the pointers of `records`.
 
-The host gives a `Buffer` for a pointer or a vector. A pointer costs a launch far less, but only a
-vector has records, slices and atomics.
+A kernel's annotations are its signature, and a `float` there has the model's dtype. The host gives
+a `Buffer` for a pointer or a vector. A pointer costs a launch far less, but only a vector has
+records, slices and atomics.
 """
 
-from typing import Annotated, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+
+from numbann.kernels.records import PointerTo
 
 
-class Memory(NamedTuple):
-    dtype: DTypeLike | None  # None for the model's
-    vector: bool = False
+@dataclass(frozen=True)
+class VectorOf:
+    item: Any  # a dtype, or None for the model's
 
 
-Reals = Annotated[Any, Memory(None)]
-Doubles = Annotated[Any, Memory(np.float64)]
-Ints = Annotated[Any, Memory(np.int32)]
-RealVector = Annotated[Any, Memory(None, vector=True)]
-IntVector = Annotated[Any, Memory(np.int32, vector=True)]
+RealVector = Annotated[Any, VectorOf(None)]
+IntVector = Annotated[Any, VectorOf(np.int32)]
 # The values of a borrowed array, whose dtype is given when the kernel is compiled.
-Foreign = Annotated[Any, Memory(np.void)]
+Foreign = Annotated[Any, PointerTo(np.void)]

@@ -64,14 +64,14 @@ def barrier() -> None:
     cuda.syncthreads()
 
 
-def arrives_last(tickets: Any, group: int, blocks: int) -> bool:
+def arrives_last(arrivals: Any, group: int, blocks: int) -> bool:
     """Whether the group's other blocks have all been here. If so, what thread 0 of each wrote
-    before is visible. The ticket goes back to 0."""
+    before is visible. The count goes back to 0."""
     last = 0
     if thread() == 0:
         cuda.threadfence()
-        if cuda.atomic.add(tickets, group, 1) == blocks - 1:
-            tickets[group], last = 0, 1
+        if cuda.atomic.add(arrivals, group, 1) == blocks - 1:
+            arrivals[group], last = 0, 1
         cuda.threadfence()
     return bool(cuda.syncthreads_or(np.int32(last)) != 0)
 
@@ -79,7 +79,7 @@ def arrives_last(tickets: Any, group: int, blocks: int) -> bool:
 def divide(count: int, divisor: int) -> tuple[Any, Any]:
     """`divmod` in 32 bits, which is several times as fast."""
     quotient = np.int64(np.uint32(count) // np.uint32(divisor))
-    return quotient, count - quotient * divisor
+    return quotient, np.int64(np.uint32(count - quotient * divisor))
 
 
 def quads(count: int) -> int:

@@ -1,16 +1,14 @@
 """Binds the device code and the shared formulas to one dtype, and compiles kernels on demand."""
 
-import hashlib
 import math
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from types import FunctionType
+from functools import cache, partial
 from typing import Any, get_type_hints
 
 import numpy as np
 
-from numbann.kernels import formulas, generator, primitives, run
+from numbann.kernels import formulas, generator, primitives, steps
+from numbann.kernels.caching import compile_cached, renamed
 from numbann.kernels.cuda import (
     block,
     bookkeeping,
@@ -18,6 +16,7 @@ from numbann.kernels.cuda import (
     dispatch,
     elementwise,
     evaluate,
+    gradient,
     heads,
     passes,
     sums,
@@ -26,14 +25,15 @@ from numbann.kernels.cuda import (
     toolkit,
     train,
 )
+from numbann.kernels.cuda.arguments import VectorOf
 
 Function = Callable[..., Any]
 
 # Each after those that it imports from.
 MODULES = (
-    *(formulas, generator, run),
+    *(formulas, generator, steps),
     *(block, sums, table, tiles, passes, heads, candidates),
-    *(evaluate, bookkeeping, train, elementwise),
+    *(evaluate, gradient, bookkeeping, train, elementwise),
 )
 # Without link-time optimisation, what runs is the PTX that the tests inspect.
 OPTIONS: dict[str, Any] = {"lto": False}
@@ -81,7 +81,8 @@ def bound(dtype: np.dtype[Any], threads: int) -> dict[Any, Any]:
         copy = primitives.bind(module, imported | constants, device_function)
         known |= {value: getattr(copy, name) for name, value in functions.items()}
         if module is formulas:
-            known.update(zip(dispatch.PLAIN, dispatch.switches(copy, device_function), strict=True))
+            switches = dispatch.switches(known.__getitem__, device_function)
+            known.update(zip(dispatch.PLAIN, switches, strict=True))
     return known
 
 
@@ -98,34 +99,28 @@ def signature(annotated: Any, dtype: np.dtype[Any], foreign: Any = None) -> tupl
     def argument_type(hint: Any) -> Any:
         if hint is int:
             return types.int64
+        if hint is float:
+            return toolkit.number_type(dtype)
         if not hasattr(hint, "__metadata__"):
             return types.BaseTuple.from_types(signature(hint, dtype, foreign), hint)
-        own, vector = hint.__metadata__[0]
+        memory = hint.__metadata__[0]
+        own, vector = memory.item, isinstance(memory, VectorOf)
         item = toolkit.number_type(dtype if own is None else foreign if own is np.void else own)
         return types.Array(item, 1, "C") if vector else types.CPointer(item)
 
     return tuple(map(argument_type, hints(annotated)))
 
 
-@cache
-def source_digest() -> str:
-    """Numba's cache notices an edit only to the kernel's own file."""
-    folder = Path(__file__).parent
-    files = sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")])
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
-
-
 def entry(kernel: Function, dtype: np.dtype[Any], threads: int) -> Function:
     """The kernel as a Python function that calls device functions."""
     own = bound(dtype, threads)[kernel]
-    function = FunctionType(kernel.__code__, getattr(own, "py_func", own).__globals__)
-    function.__qualname__ = f"{kernel.__name__}_{dtype}_{source_digest()}"  # names its cache file
+    function: Function = renamed(getattr(own, "py_func", own), str(dtype))
     return function
 
 
 def most_registers(kernel: Function, dtype: np.dtype[Any]) -> int:
     """Few enough for two blocks on a processor, except for the kernels that would then spill."""
-    wide = kernel in (evaluate.evaluate_wide, train.train_wide)
+    wide = kernel in (evaluate.evaluate_wide, gradient.gradient_wide, train.train_wide)
     return 248 if wide or dtype == np.float64 else 120
 
 
@@ -135,12 +130,13 @@ def compiled(kernel: Function, dtype: np.dtype[Any], threads: int, foreign: Any 
     if toolkit.simulated():
         body = device_function(function)
         return cuda.jit(np.errstate(all="ignore")(lambda *arguments: body(*arguments)))
-    try:
-        cuda.jit(function, cache=True)  # compiles nothing, but raises if no folder is writable
-        saved = foreign is None  # a conversion may link a library, and then cannot be saved
-    except RuntimeError:
-        saved = False
-    options = OPTIONS | {"cache": saved, "max_registers": most_registers(kernel, dtype)}
-    dispatcher = cuda.jit(signature(kernel, dtype, foreign), **options)(function)
+    types = signature(kernel, dtype, foreign)
+    jit = partial(cuda.jit, max_registers=most_registers(kernel, dtype), **OPTIONS)
+    if foreign is None:
+        dispatcher = compile_cached(lambda: jit(function), types)
+        # As `cuda.jit(types)` does. A launch would otherwise take an address for an integer.
+        dispatcher._specialized = True
+    else:  # a conversion may link a library, and then cannot be saved
+        dispatcher = jit(types)(function)
     toolkit.allow_shared_memory(dispatcher)
     return dispatcher

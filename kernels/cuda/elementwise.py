@@ -3,19 +3,20 @@
 import math
 from typing import NamedTuple
 
-from numbann.kernels.cuda.arguments import Foreign, IntVector, Reals
+from numbann.kernels.cuda.arguments import Foreign, IntVector
 from numbann.kernels.cuda.block import block_count, block_index, cuda, thread
 from numbann.kernels.cuda.toolkit import THREADS
 from numbann.kernels.primitives import real
+from numbann.kernels.records import Reals
 
 
 class Strided(NamedTuple):
-    """A matrix whose steps count values, and may be 0 or negative."""
+    """A matrix whose strides count values, and may be 0 or negative."""
 
     values: Foreign
     start: int
-    row_step: int
-    column_step: int
+    row_stride: int
+    column_stride: int
     columns: int
 
 
@@ -34,6 +35,6 @@ def convert(matrix: Strided, size: int, out: Reals) -> None:
     i = block_index() * THREADS + thread()
     while i < size:
         row, column = i // matrix.columns, i % matrix.columns
-        place = matrix.start + row * matrix.row_step + column * matrix.column_step
+        place = matrix.start + row * matrix.row_stride + column * matrix.column_stride
         out[i] = real(matrix.values[place])
         i += block_count() * THREADS

@@ -6,7 +6,7 @@ folds a member once for as many of its chunks as fall to it.
 
 from typing import NamedTuple
 
-from numbann.kernels.cuda.arguments import Doubles, Ints, Reals, RealVector
+from numbann.kernels.cuda.arguments import RealVector
 from numbann.kernels.cuda.block import (
     Block,
     at,
@@ -17,40 +17,44 @@ from numbann.kernels.cuda.block import (
     thread,
     wide_block,
 )
-from numbann.kernels.cuda.candidates import Source, fold, load_candidate
-from numbann.kernels.cuda.heads import output, read_logits, row_weight, score
-from numbann.kernels.cuda.passes import Dropout, Rows, forward
+from numbann.kernels.cuda.candidates import Candidates, fold, load_candidate
+from numbann.kernels.cuda.heads import output, read_logits, score
+from numbann.kernels.cuda.passes import Dataset, choose_range, forward_pass, no_dropout, row_weight
 from numbann.kernels.cuda.sums import Pair, add_row, add_threads, put_pair
-from numbann.kernels.cuda.table import read_net
+from numbann.kernels.cuda.table import Net, read_net
 from numbann.kernels.cuda.toolkit import THREADS
-from numbann.kernels.primitives import real, word
+from numbann.kernels.primitives import real
+from numbann.kernels.records import Doubles, Indices, Reals
 
 SCORES, OUTPUTS, PARAMETERS = range(3)
 
 
 class Evaluation(NamedTuple):
     wanted: int
-    source: Source
+    candidates: Candidates
     members: int
-    table: Ints
-    slots: Ints
-    data: Rows
+    table: Indices
+    slots: Indices
+    loss_parameter: float
+    data: Dataset
     rows: int
     chunk: int  # rows, a whole number of tiles
     out: Reals  # members x rows x outputs, or members x parameters
-    sums: Doubles  # a pair for each member and chunk
-    all_chunks: int  # a member's pairs, of which this launch's rows may give only some
+    sums: Doubles  # chunks x members x 2
+
+
+def net_of(work: Evaluation) -> Net:
+    return read_net(work.table, 0, work.loss_parameter)
 
 
 def run_chunk(block: Block, work: Evaluation, member: int, first: int) -> Pair:
     totals, stop = (0.0, 0.0), min(work.rows, first + work.chunk)
     while first < stop:
-        net = read_net(work.table, 0)  # anew for each stage, which saves registers
+        net = net_of(work)
         count = min(net.tile, stop - first)
-        for i in range(thread(), count, THREADS):
-            block.chosen[i] = first + i
-        forward(block, net, work.data, count, False, Dropout(word(0), word(0), 0, real(1)))
-        net = read_net(work.table, 0)
+        choose_range(block, work.data, first, count)
+        forward_pass(block, net, work.data, count, False, no_dropout())
+        net = net_of(work)
         for i in range(thread(), count, THREADS):
             logits, row = read_logits(block.space, net, i), first + i
             if work.wanted == SCORES:
@@ -65,10 +69,8 @@ def run_chunk(block: Block, work: Evaluation, member: int, first: int) -> Pair:
 
 
 def evaluate(block: Block, work: Evaluation) -> None:
-    space, n_params = block.space, work.source.n_params
-    for i in range(
-        thread(), read_net(work.table, 0).size, THREADS
-    ):  # the padding, which nothing writes again
+    space, n_params = block.space, work.candidates.n_params
+    for i in range(thread(), net_of(work).size, THREADS):  # the padding stays as it is left here
         space[at(i)] = real(0)
     chunks = (work.rows + work.chunk - 1) // work.chunk
     first = block_index() * work.members * chunks // block_count()
@@ -77,8 +79,8 @@ def evaluate(block: Block, work: Evaluation) -> None:
     for item in range(first, stop):
         if item == first or chunk == 0:
             barrier()
-            load_candidate(space, work.source, work.slots, member)
-            fold(space, read_net(work.table, 0))
+            load_candidate(space, work.candidates, work.slots, member)
+            fold(space, net_of(work))
         if work.wanted == PARAMETERS:
             barrier()
             for i in range(thread(), n_params, THREADS):
@@ -86,7 +88,7 @@ def evaluate(block: Block, work: Evaluation) -> None:
         else:
             totals = add_threads(block, run_chunk(block, work, member, chunk * work.chunk))
             if work.wanted == SCORES and thread() == 0:
-                put_pair(work.sums, member * work.all_chunks + chunk, totals)
+                put_pair(work.sums, chunk * work.members + member, totals)
         chunk += 1
         if chunk == chunks:
             member, chunk = member + 1, 0

@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from numbann.kernels.cuda.block import at
-from numbann.kernels.cuda.dispatch import unit_gradient, unit_loss, unit_output
-from numbann.kernels.cuda.passes import Rows
+from numbann.kernels.cuda.block import Block, at, quads, thread
+from numbann.kernels.cuda.dispatch import SOFTMAX, unit_gradient, unit_loss, unit_output
+from numbann.kernels.cuda.passes import PADDING, Dataset, chosen_row, row_weight
+from numbann.kernels.cuda.sums import add_row, get_pair, put_pair
 from numbann.kernels.cuda.table import Net
+from numbann.kernels.cuda.toolkit import THREADS
 from numbann.kernels.formulas import (
-    SOFTMAX,
     sigmoid_is_right,
     softmax_loss,
     softmax_loss_gradient,
@@ -31,16 +32,16 @@ def read_logits(space: Any, net: Net, row: int) -> Logits:
     top, total, winner = space[at(start)], real(0), 0
     if net.head == SOFTMAX:
         for unit in range(1, net.n_outputs):
-            z = space[at(start + unit * net.pitch)]
+            z = space[at(start + unit * net.stride)]
             if z > top:
                 top, winner = z, unit
         for unit in range(net.n_outputs):
-            total += softmax_term(space[at(start + unit * net.pitch)], top)
+            total += softmax_term(space[at(start + unit * net.stride)], top)
     return Logits(space, start, top, total, winner)
 
 
 def logit(logits: Logits, net: Net, unit: int) -> Real:
-    return logits.space[at(logits.start + unit * net.pitch)]
+    return logits.space[at(logits.start + unit * net.stride)]
 
 
 def output(logits: Logits, net: Net, unit: int) -> Real:
@@ -50,15 +51,11 @@ def output(logits: Logits, net: Net, unit: int) -> Real:
     return unit_output(net.head, z)
 
 
-def target(data: Rows, net: Net, row: int, unit: int) -> Real:
+def target(data: Dataset, net: Net, row: int, unit: int) -> Real:
     return data.y[data.y_at + (row if net.head == SOFTMAX else row * net.n_outputs + unit)]
 
 
-def row_weight(data: Rows, row: int) -> Real:
-    return real(1) if data.weight_at < 0 else data.weight[data.weight_at + row]
-
-
-def score(logits: Logits, net: Net, data: Rows, row: int) -> tuple[Real, Real]:
+def score(logits: Logits, net: Net, data: Dataset, row: int) -> tuple[Real, Real]:
     """The row's loss, and 1 if it is predicted wholly right."""
     if net.head == SOFTMAX:
         label = int(target(data, net, row, 0))
@@ -67,12 +64,12 @@ def score(logits: Logits, net: Net, data: Rows, row: int) -> tuple[Real, Real]:
     loss, right = real(0), real(1)
     for unit in range(net.n_outputs):
         z, y = logit(logits, net, unit), target(data, net, row, unit)
-        loss += unit_loss(net.head, z, y)
+        loss += unit_loss(net.head, z, y, net.loss_parameter)
         right = right if sigmoid_is_right(z, y) else real(0)
     return loss, right
 
 
-def squared_errors(logits: Logits, net: Net, data: Rows, row: int, weights_at: int) -> Real:
+def squared_errors(logits: Logits, net: Net, data: Dataset, row: int, weights_at: int) -> Real:
     """Weighted by output. The weights lie in the same array as the rows' own."""
     total = real(0)
     for unit in range(net.n_outputs):
@@ -81,7 +78,7 @@ def squared_errors(logits: Logits, net: Net, data: Rows, row: int, weights_at: i
     return total
 
 
-def leave_deltas(logits: Logits, net: Net, data: Rows, row: int, weight: Real) -> None:
+def loss_gradient(logits: Logits, net: Net, data: Dataset, row: int, weight: Real) -> None:
     """Replace the logits by the gradient of the weighted loss."""
     for unit in range(net.n_outputs):
         z, y = logit(logits, net, unit), target(data, net, row, unit)
@@ -90,7 +87,31 @@ def leave_deltas(logits: Logits, net: Net, data: Rows, row: int, weight: Real) -
                 softmax_term(z, logits.top) / logits.total, int(y) == unit
             )
         else:
-            delta = unit_gradient(net.head, z, y)
-        logits.space[at(logits.start + unit * net.pitch)] = (
+            delta = unit_gradient(net.head, z, y, net.loss_parameter)
+        logits.space[at(logits.start + unit * net.stride)] = (
             weight * delta if weight > real(0) else real(0)
         )
+
+
+def score_tile(
+    block: Block, net: Net, data: Dataset, count: int, training: bool, errors_at: int
+) -> None:
+    """Add each thread's rows to its pair in `block.sums`, where it takes up no registers.
+
+    Training leaves the last layer's deltas, and no tally. Otherwise the tally is of rows right, or
+    of squared errors if `errors_at` is not -1.
+    """
+    totals = get_pair(block.sums, thread())
+    for i in range(thread(), 4 * quads(count), THREADS):
+        logits = read_logits(block.space, net, i)
+        chosen = chosen_row(block, i, count)
+        row = 0 if chosen == PADDING else chosen  # any targets will do
+        weight = real(0) if chosen == PADDING else row_weight(data, row)
+        loss, tally = score(logits, net, data, row)
+        if training:
+            loss_gradient(logits, net, data, row, weight)
+            tally = real(0)
+        elif errors_at >= 0:
+            tally = squared_errors(logits, net, data, row, errors_at)
+        totals = add_row(totals, loss, tally, weight)
+    put_pair(block.sums, thread(), totals)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbann.kernels.cuda import toolkit
+from numbann.kernels.cuda.arguments import VectorOf
 from numbann.kernels.cuda.compiler import Function, compiled, hints
 from numbann.kernels.cuda.memory import Buffer
 
@@ -23,13 +24,19 @@ class Grid(NamedTuple):
         return cls(-(-items // toolkit.limits().threads))
 
 
-def lowered(hint: Any, value: Any) -> Any:
-    """An argument as Numba takes it."""
+def lowered(annotated: Any, values: Any, dtype: np.dtype[Any]) -> list[Any]:
+    """A kernel's arguments, or a named tuple's fields, as Numba takes them."""
+    return [lower(hint, value, dtype) for hint, value in zip(hints(annotated), values, strict=True)]
+
+
+def lower(hint: Any, value: Any, dtype: np.dtype[Any]) -> Any:
     if hint is int:
         return int(value)
+    if hint is float:
+        return dtype.type(value)
     if not isinstance(value, Buffer):
-        return hint(*map(lowered, hints(hint), value))
-    if hint.__metadata__[0].vector or toolkit.simulated():
+        return hint(*lowered(hint, value, dtype))
+    if isinstance(hint.__metadata__[0], VectorOf) or toolkit.simulated():
         return toolkit.array_at(value.address, value.size, value.dtype)
     return value.address
 
@@ -46,7 +53,7 @@ class Launch:
         foreign: Any = None,
     ) -> None:
         self.buffers = arguments  # the lowered arguments keep no memory
-        self.arguments = [lowered(*pair) for pair in zip(hints(kernel), arguments, strict=True)]
+        self.arguments = lowered(kernel, arguments, dtype)
         self.kernel, self.grid = compiled(kernel, dtype, toolkit.limits().threads, foreign), grid
 
     def __call__(self) -> None:

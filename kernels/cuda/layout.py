@@ -1,35 +1,46 @@
 """Plans a block's space: padded parameters, then one tile of rows of each layer's values.
 
 Widths are padded with zeros to whole quads, so that no product has an edge. A tile is units x rows.
-Every pitch is an odd number of quads, which spreads neighbouring lines over the memory's banks.
+Every stride is an odd number of quads, which spreads neighbouring lines over the memory's banks.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
+from typing import TypeVar
 
 import numpy as np
 
 from numbann.kernels.cuda.block import MOST_ROWS, STATIC_BYTES, quads
+from numbann.kernels.cuda.dispatch import activation_code, head_code
 from numbann.kernels.cuda.memory import Buffer
 from numbann.kernels.cuda.table import Dense
 from numbann.kernels.cuda.toolkit import Limits
 from numbann.kernels.folding import Folding, plan_folding
-from numbann.kernels.formulas import ACTIVATION_CODES, HEAD_CODES
 from numbann.kernels.model import Array, Layer, Model
 
 # Tiles to try in shared memory. Under 32 rows, a second block on the processor is not worth it.
 ROOMY_TILES = range(MOST_ROWS, 0, -32)
 TIGHT_TILES = (128, 96, 64, 32, 16, 8)
 WIDE_TILE = 64
+LEAST_SHARE = 16  # rows for a block, when rows are spread over blocks
+SMALL_MODEL = 2**14  # parameters: only for such a model is anything of its size cached
+
+Result = TypeVar("Result")
 
 
 def odd_quads(count: int) -> int:
     return quads(count) | 1
 
 
-def ceiling(count: int, step: int) -> int:
-    return -(-count // step)
+def ceiling(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def cached_if_small(method: Callable[["Layout"], Result]) -> Callable[["Layout"], Result]:
+    cached = lru_cache(maxsize=32)(method)
+    return lambda layout: (cached if layout.model.n_params <= SMALL_MODEL else method)(layout)
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,7 @@ class Layout:
 
     @cached_property
     def stored(self) -> list[Layer]:
-        return [*self.model.layers, *(product.merged for product in self.folding.products)]
+        return [*self.model.layers, *(merge.merged for merge in self.folding.merges)]
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -76,10 +87,10 @@ class Layout:
         return Dense(
             fan_in=layer.fan_in,
             fan_out=layer.fan_out,
-            activation=ACTIVATION_CODES[layer.activation],
+            activation=activation_code(layer.activation),
             bias=self.model.bias,
             first_unit=sum(earlier.fan_out for earlier in layers[:position]),
-            pitch=odd_quads(layer.fan_out),
+            stride=odd_quads(layer.fan_out),
             weights=self.offsets[index],
             biases=self.offsets[len(self.stored) + index],
             inputs=inputs,
@@ -90,34 +101,34 @@ class Layout:
     @cached_property
     def table(self) -> Array:
         """What `table.read_net` reads."""
-        model, products = self.model, self.folding.products
+        model, merges = self.model, self.folding.merges
         layers = [self.dense(layer, i) for i, layer in enumerate(self.folding.layers)]
-        head = HEAD_CODES[model.output, model.loss]
-        net = [len(layers), len(products), head, model.sizes[0], model.sizes[-1], self.tile]
+        head = head_code(model.output, model.loss)
+        net = [len(layers), len(merges), head, model.sizes[0], model.sizes[-1], self.tile]
         net += [odd_quads(self.tile), self.offsets[len(self.stored)], self.offsets[-1]]
-        factors = [self.dense(layer) for product in products for layer in product]
+        factors = [self.dense(layer) for merge in merges for layer in merge]
         return np.concatenate([net, [layers[-1].outputs], *layers, *factors], dtype=np.int32)
 
-    @cached_property
+    @cached_if_small
     def slots(self) -> Array:
         """Where each of the model's parameters lies among the padded ones."""
         parts = []
         for layer in map(self.dense, self.model.layers):
             columns = np.arange(layer.fan_out)
-            lines = 4 * (layer.weights + layer.pitch * np.arange(layer.fan_in))
+            lines = 4 * (layer.weights + layer.stride * np.arange(layer.fan_in))
             parts += [np.add.outer(lines, columns).ravel()]
             parts += [4 * layer.biases + columns] * layer.bias
         return np.concatenate(parts)
 
     def pad(self, params: Array) -> Array:
         padded = np.zeros(self.size, params.dtype)
-        padded[self.slots] = params
+        padded[self.slots()] = params
         return padded
 
-    @cached_property
+    @cached_if_small
     def on_device(self) -> tuple[Buffer, Buffer]:
         """The table and the slots."""
-        return Buffer.of(self.table), Buffer.of(self.slots.astype(np.int32))
+        return Buffer.of(self.table), Buffer.of(self.slots().astype(np.int32))
 
 
 @lru_cache(maxsize=256)
@@ -127,8 +138,8 @@ def plan_layout(model: Model, rows: int, training: bool, limits: Limits) -> Layo
 
     def evened(tile: int, wide: bool = False) -> Layout:
         even = ceiling(rows, ceiling(rows, tile))
-        step = 16 if even > 16 else 4
-        return Layout(model, folding, step * ceiling(even, step), training, wide)
+        multiple = 16 if even > 16 else 4
+        return Layout(model, folding, multiple * ceiling(even, multiple), training, wide)
 
     if evened(WIDE_TILE).space >= 2**31:
         raise ValueError(f"a network of sizes {list(model.sizes)} is too large for backend='cuda'")

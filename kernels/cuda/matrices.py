@@ -100,17 +100,18 @@ def borrow(value: object, dtype: np.dtype[Any], name: str) -> DeviceMatrix | Non
         raise ValueError(f"{name} is a device array whose values are not aligned")
     if not toolkit.is_reachable(address):
         raise ValueError(f"{name} is on another GPU than the one that backend='cuda' is using")
-    steps = [int(stride) // own.itemsize for stride in strides]
+    strides = [int(stride) // own.itemsize for stride in strides]  # in values
     # Wait for every stream: PyTorch does not say on which one it is writing the values.
     toolkit.library().synchronize()
-    reach = [step * (count - 1) for step, count in zip(steps, shape, strict=True)]
+    reach = [stride * (count - 1) for stride, count in zip(strides, shape, strict=True)]
     size, start = rows * columns, -sum(min(0, end) for end in reach)
     if own == dtype and reach == [size - columns, columns - 1]:
         return DeviceMatrix(Buffer(address, size, dtype, value), shape)
 
     own = np.dtype(np.uint8) if own.kind == "b" else own
     values = Buffer(address - start * own.itemsize, sum(map(abs, reach)) + 1, own, value)
-    out, source = Buffer.empty(size, dtype), Strided(values, start, steps[0], steps[1], columns)
-    Launch(convert, dtype, striding_grid(size), source, size, out, foreign=own)()
+    out = Buffer.empty(size, dtype)
+    original = Strided(values, start, strides[0], strides[1], columns)
+    Launch(convert, dtype, striding_grid(size), original, size, out, foreign=own)()
     toolkit.library().synchronize()  # the owner may now free the original
     return DeviceMatrix(out, shape)

@@ -134,7 +134,7 @@ def fitting(count: int, size: int) -> int:
     return max(1, int(min(count * size, toolkit.free_bytes() * ROOM)) // size)
 
 
-def cuts(count: int, size: int) -> list[slice]:
+def fitting_slices(count: int, size: int) -> list[slice]:
     """Slices of `count` items of `size` bytes, each of which fits."""
-    step = fitting(count, size)
-    return [slice(start, min(count, start + step)) for start in range(0, count, step)]
+    most = fitting(count, size)
+    return [slice(start, min(count, start + most)) for start in range(0, count, most)]

@@ -1,13 +1,13 @@
-"""Device code: sums of losses, in float64 and in an order that the problem's shape fixes."""
+"""Device code: sums over rows, in float64 and in an order that the problem's shape fixes."""
 
 from typing import Any
 
 import numpy as np
 
-from numbann.kernels.cuda.arguments import Doubles
 from numbann.kernels.cuda.block import ADDERS, Block, barrier, block_index, thread
 from numbann.kernels.cuda.toolkit import THREADS
 from numbann.kernels.primitives import Real, real
+from numbann.kernels.records import Doubles
 
 Pair = tuple[Any, Any]  # a loss, and a tally of rows right or of squares
 
@@ -19,12 +19,16 @@ def add_row(totals: Pair, loss: Real, tally: Real, weight: Real) -> Pair:
     return totals
 
 
-def add_pairs(values: Any, start: int, count: int, step: int) -> Pair:
+def add_pairs(values: Any, start: int, count: int, stride: int) -> Pair:
     first = second = 0.0
     for i in range(count):
-        first += values[2 * (start + i * step)]
-        second += values[2 * (start + i * step) + 1]
+        first += values[2 * (start + i * stride)]
+        second += values[2 * (start + i * stride) + 1]
     return first, second
+
+
+def get_pair(values: Any, index: int) -> Pair:
+    return values[2 * index], values[2 * index + 1]
 
 
 def put_pair(values: Any, index: int, pair: Pair) -> None:
@@ -48,8 +52,8 @@ def add_blocks(block: Block, values: Any, start: int, count: int) -> Pair:
     return add_threads(block, add_pairs(values, start + thread(), own, THREADS))
 
 
-def add_chunks(sums: Doubles, out: Doubles, members: int, chunks: int) -> None:
-    """Kernel: each member's pair, from those of its chunks of rows."""
-    member = block_index() * THREADS + thread()
-    if member < members:
-        put_pair(out, member, add_pairs(sums, member * chunks, chunks, 1))
+def add_chunks(sums: Doubles, out: Doubles, pairs: int, chunks: int) -> None:
+    """Kernel: from chunks x pairs x 2 to pairs x 2. A thread takes one pair."""
+    pair = block_index() * THREADS + thread()
+    if pair < pairs:
+        put_pair(out, pair, add_pairs(sums, pair, chunks, pairs))

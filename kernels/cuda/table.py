@@ -1,23 +1,26 @@
 """Device code: reads the table of int32 that describes a network. `layout` writes it.
 
-The table is a `Net`, then its layers, then three layers for each product that folds two into one.
-Offsets are into `Block.space`. Offsets and pitches are stored in quads (fours of values): that
+The table is a `Net`, then its layers, then three layers for each `folding.Merge`.
+Offsets are into `Block.space`. Offsets and strides are stored in quads (fours of values): that
 tells the compiler that they are aligned.
 """
 
 from typing import Any, NamedTuple
 
+from numbann.kernels.primitives import Real
+
 
 class Net(NamedTuple):
     table: Any
     start: int  # of its first layer in the table
-    depth: int
-    products: int
+    loss_parameter: Real
+    depth: int  # this and the rest are in the table
+    merges: int
     head: int
     n_inputs: int
     n_outputs: int
     tile: int  # the rows of a whole tile
-    pitch: int  # from one unit's rows to the next one's
+    stride: int  # from one unit's rows to the next one's
     weights: int  # how many of the padded parameters are weights; the biases follow them
     size: int  # of the padded parameters, which the inputs follow
     outputs: int
@@ -29,7 +32,7 @@ class Dense(NamedTuple):
     activation: int
     bias: int
     first_unit: int  # counted through all layers, for dropout
-    pitch: int  # from one row of W to the next
+    stride: int  # from one row of W to the next
     weights: int
     biases: int
     inputs: int
@@ -37,13 +40,15 @@ class Dense(NamedTuple):
     deltas: int  # in training: the units' slopes, and then the loss's gradient at their z
 
 
-NET_FIELDS, DENSE_FIELDS = len(Net._fields) - 2, len(Dense._fields)
+NET_FIELDS, DENSE_FIELDS = len(Net._fields) - 3, len(Dense._fields)
 
 
-def read_net(table: Any, i: int) -> Net:
+def read_net(table: Any, i: int, loss_parameter: Real) -> Net:
+    """Each stage calls this anew, which costs less than holding a `Net` in registers."""
     return Net(
         table,
         i + NET_FIELDS,
+        loss_parameter,
         table[i],
         table[i + 1],
         table[i + 2],

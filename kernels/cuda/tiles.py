@@ -13,11 +13,11 @@ from numbann.kernels.primitives import real
 
 
 class Operand(NamedTuple):
-    """Term k of line i is at `start + i * across + k * along`."""
+    """Term k of line i is at `start + i * line_stride + k * term_stride`."""
 
     start: int
-    across: int
-    along: int
+    line_stride: int
+    term_stride: int
 
 
 def is_thin(n_quads: int, lanes: int) -> bool:
@@ -48,9 +48,9 @@ def clear(sums: Any, span: int) -> None:
 
 def add_term(sums: Any, span: int, space: Any, a: Operand, b: Operand, k: int) -> None:
     for i in range(4):
-        value = space[at(a.start + i * a.across + k * a.along)]
+        value = space[at(a.start + i * a.line_stride + k * a.term_stride)]
         for j in range(span):
-            sums[i, j] += value * space[at(b.start + j * b.across + k * b.along)]
+            sums[i, j] += value * space[at(b.start + j * b.line_stride + k * b.term_stride)]
 
 
 def multiply(sums: Any, span: int, space: Any, a: Operand, b: Operand, n_quads: int) -> None:

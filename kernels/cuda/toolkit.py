@@ -183,6 +183,7 @@ def array_at(address: int, count: int, dtype: np.dtype[Any]) -> Any:
     """Device memory as a vector that a kernel can take. It does not keep the memory."""
     if simulated():
         raw = (ctypes.c_uint8 * (count * dtype.itemsize)).from_address(address)
-        return np.ctypeslib.as_array(raw).view(dtype)
+        item = np.dtype((np.record, dtype)) if dtype.names else dtype  # fields as attributes
+        return np.ctypeslib.as_array(raw).view(item)
     interface = {"version": 3, "shape": (count,), "typestr": dtype, "data": (address, False)}
     return library().from_cuda_array_interface(interface)

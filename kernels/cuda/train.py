@@ -1,8 +1,8 @@
 """Device code: the training kernel.
 
-A run goes round a cycle: sweep over a batch (or the validation rows), update, and settle the books.
-A block that has a run to itself stays in that cycle for the whole budget. When a run is spread over
-several blocks, they must wait for each other between sweep and update, so each is a launch.
+A run goes round a cycle: the passes over a batch (or the validation rows), the update, and the
+bookkeeping. A block that has a run to itself stays in that cycle for the whole budget. When a run
+is spread over blocks, they must wait for each other between passes and update, so each is a launch.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from numbann.kernels.cuda.arguments import Doubles, Ints, IntVector, Memory, Reals, RealVector
+from numbann.kernels.cuda.arguments import IntVector, RealVector, VectorOf
 from numbann.kernels.cuda.block import (
     REAL,
     Block,
@@ -20,7 +20,6 @@ from numbann.kernels.cuda.block import (
     block_index,
     cuda,
     divide,
-    quads,
     shared_block,
     thread,
     wide_block,
@@ -33,141 +32,136 @@ from numbann.kernels.cuda.bookkeeping import (
     JOB,
     KEEP_SCALE,
     L2,
-    MEAN,
     MOMENTUM,
     RATE,
+    SCALE,
     Job,
-    batch_rows,
+    finish_cycle,
     has_work,
     is_validating,
     next_version,
     prepare_step,
-    settle,
 )
-from numbann.kernels.cuda.heads import leave_deltas, read_logits, row_weight, score, squared_errors
-from numbann.kernels.cuda.passes import Dropout, Rows, backward, forward
-from numbann.kernels.cuda.sums import Pair, add_blocks, add_row, add_threads, put_pair
+from numbann.kernels.cuda.heads import score_tile
+from numbann.kernels.cuda.passes import (
+    Dataset,
+    Dropout,
+    backward_pass,
+    choose_row,
+    forward_pass,
+    no_dropout,
+)
+from numbann.kernels.cuda.sums import Pair, add_blocks, add_row, add_threads, get_pair, put_pair
 from numbann.kernels.cuda.table import Net, read_net
 from numbann.kernels.cuda.toolkit import THREADS
 from numbann.kernels.formulas import adam, penalised, sgd, stepped
 from numbann.kernels.generator import DROPOUT, ORDER, permute, stream_key
 from numbann.kernels.primitives import Real, Word, real, word
-from numbann.kernels.run import ADAM, NO_UPDATE
+from numbann.kernels.records import Doubles, Indices, Reals
+from numbann.kernels.steps import ADAM, batch_rows
 
-CYCLES, SWEEP, UPDATE = range(3)  # what a launch does
+CYCLES, PASSES, UPDATE = range(3)  # what a launch does
 MOMENTS = 2
 WAYS = 8  # threads that share the sum of one parameter's partial gradients
 
 
 class Training(NamedTuple):
     phase: int
-    jobs: Annotated[Any, Memory(JOB, vector=True)]
+    jobs: Annotated[Any, VectorOf(JOB)]
     parts: int  # blocks for each job
-    tables: Ints
+    tables: Indices
     X: Reals
     validation_X: Reals
-    targets: Reals  # y and all kinds of weights
-    rows: Ints
+    targets: Reals  # y, all kinds of weights, and the losses' parameters
+    rows: Indices
     store: Reals
-    ledger: Doubles
+    rates: Doubles  # the schedules' factors for the steps to come
+    history: Doubles  # room for a row for each epoch that can end
     gradients: Reals  # one for each block
     gradient_size: int
-    sums: Doubles  # for each block, a pair from its sweep and a pair from its update
-    tickets: IntVector
+    sums: Doubles  # for each block, a pair from its passes and a pair from its update
+    arrivals: IntVector  # for each job, the blocks that have done their update
 
 
 def net_of(work: Training, job: Job) -> Net:
-    """Each stage reads it anew, which costs less than holding it in registers through the rest."""
-    return read_net(work.tables, job["table_at"])
+    return read_net(work.tables, job.table_at, work.targets[job.loss_parameter_at])
 
 
 def key_of(job: Job, stream: int, count: int) -> Word:
-    return word(stream_key(stream, count, word(job["key0"]), word(job["key1"])))
+    return word(stream_key(stream, count, word(job.key0), word(job.key1)))
 
 
 def choose_rows(block: Block, work: Training, job: Job, first: int, count: int) -> None:
     validating = is_validating(job)
-    rows_at = job["validation_rows_at"] if validating else job["rows_at"]
+    rows_at = job.validation_rows_at if validating else job.rows_at
     for i in range(thread(), count, THREADS):
-        row = first + i if validating else job["position"] + first + i
-        if job["shuffle"] and not validating:
-            key = key_of(job, ORDER, job["epoch"])
-            bits, lines = word(job["grid_bits"]), word(job["grid_lines"])
+        row = first + i if validating else job.position + first + i
+        if job.shuffle and not validating:
+            key = key_of(job, ORDER, job.epoch)
+            bits, lines = word(job.grid_bits), word(job.grid_lines)
             row = np.int64(permute(word(row), key, bits, lines))
-            while row >= job["rows"]:
+            while row >= job.rows:
                 row = np.int64(permute(word(row), key, bits, lines))
-        block.chosen[i] = row if rows_at < 0 else work.rows[rows_at + row]
+        choose_row(block, data_of(work, job), i, row if rows_at < 0 else work.rows[rows_at + row])
 
 
-def data_of(work: Training, job: Job) -> Rows:
+def data_of(work: Training, job: Job) -> Dataset:
     y = work.targets
     if is_validating(job):
-        x_at, y_at = job["validation_x_at"], job["validation_y_at"]
-        return Rows(work.validation_X, y, y, x_at, y_at, job["validation_weight_at"])
-    return Rows(work.X, y, y, job["x_at"], job["y_at"], job["weight_at"])
+        x_at, y_at = job.validation_x_at, job.validation_y_at
+        return Dataset(work.validation_X, y, y, x_at, y_at, job.validation_weight_at)
+    return Dataset(work.X, y, y, job.x_at, job.y_at, job.weight_at)
 
 
 def dropout_of(block: Block, job: Job, first: int) -> Dropout:
-    if is_validating(job) or not job["drop_threshold"]:
-        return Dropout(word(0), word(0), first, real(1))
-    key = key_of(job, DROPOUT, job["steps"])
-    return Dropout(word(job["drop_threshold"]), key, first, block.coefficients[KEEP_SCALE])
+    if is_validating(job) or not job.drop_threshold:
+        return no_dropout()
+    key = key_of(job, DROPOUT, job.steps)
+    return Dropout(word(job.drop_threshold), key, first, block.coefficients[KEEP_SCALE])
 
 
-def judge_rows(block: Block, work: Training, job: Job, count: int, totals: Pair) -> Pair:
-    """Add the tile's rows to the totals. In a step, leave the last layer's deltas."""
-    net, data = net_of(work, job), data_of(work, job)
-    for i in range(thread(), 4 * quads(count), THREADS):
-        logits = read_logits(block.space, net, i)
-        row = block.chosen[i] if i < count else 0  # padding has no weight
-        weight = row_weight(data, row) if i < count else real(0)
-        loss, tally = score(logits, net, data, row)
-        if not is_validating(job):
-            leave_deltas(logits, net, data, row, weight)
-            tally = real(0)
-        elif job["errors_at"] >= 0:
-            tally = squared_errors(logits, net, data, row, job["errors_at"])
-        totals = add_row(totals, loss, tally, weight)
-    return totals
+def cycle_rows(job: Job) -> Any:
+    return job.validation_rows if is_validating(job) else batch_rows(job, job)
 
 
-def sweep_rows(job: Job) -> Any:
-    return job["validation_rows"] if is_validating(job) else batch_rows(job)
+def tile_rows(work: Training, job: Job, first: int) -> Any:
+    """Each stage works this out anew, as it does the `Net`."""
+    return min(net_of(work, job).tile, cycle_rows(job) - first)
 
 
-def sweep(block: Block, work: Training, job: Job, part: int) -> Pair:
+def run_passes(block: Block, work: Training, job: Job, part: int) -> Pair:
     """This block's tiles of the batch, into its own gradient, or of the validation rows."""
-    totals, net = (0.0, 0.0), net_of(work, job)
+    net = net_of(work, job)
+    put_pair(block.sums, thread(), (0.0, 0.0))
     first, gradient = part * net.tile, block_index() * work.gradient_size
-    if not is_validating(job) and first < sweep_rows(job):
+    if not is_validating(job) and first < cycle_rows(job):
         for i in range(thread(), net.size, THREADS):
             work.gradients[gradient + i] = real(0)
-    while first < sweep_rows(job):
-        net = net_of(work, job)
-        count = min(net.tile, sweep_rows(job) - first)
+    while first < cycle_rows(job):
+        net, count = net_of(work, job), tile_rows(work, job, first)
         choose_rows(block, work, job, first, count)
-        forward(block, net, data_of(work, job), count, True, dropout_of(block, job, first))
-        totals = judge_rows(block, work, job, count, totals)
-        if not is_validating(job):
-            backward(block.space, net_of(work, job), count, work.gradients, gradient)
+        forward_pass(block, net, data_of(work, job), count, True, dropout_of(block, job, first))
+        net, data, training = net_of(work, job), data_of(work, job), not is_validating(job)
+        score_tile(block, net, data, tile_rows(work, job, first), training, job.errors_at)
+        if training:
+            count = tile_rows(work, job, first)
+            backward_pass(block.space, net_of(work, job), count, work.gradients, gradient)
         first += work.parts * net_of(work, job).tile
-    return totals
+    return get_pair(block.sums, thread())
 
 
 def apply_rule(block: Block, job: Job, values: Any, k: int, is_weight: bool) -> Real:
-    """Step `values[k]`: gradient, parameter and moments. Returns the squared weight, or NaN."""
+    """Update `values[k]`: gradient, parameter and moments. Returns the squared weight, or NaN."""
     given, parameter = block.coefficients, values[k, 1]
     weight = parameter if is_weight else real(0)
-    gradient = penalised(values[k, 0] * given[MEAN], weight, given[L2])
-    change, first, second = real(0), values[k, 2], values[k, 3]
-    if job["rule"] == ADAM:
+    gradient = penalised(values[k, 0] * given[SCALE], weight, given[L2])
+    first, second = values[k, 2], values[k, 3]
+    if job.rule == ADAM:
         change, first, second = adam(
             gradient, first, second, given[RATE], given[GAIN1], given[GAIN2], given[EPSILON]
         )
-    elif job["rule"] == NO_UPDATE:
-        first = gradient
     else:
-        change, first = sgd(gradient, first, given[RATE], given[MOMENTUM], job["nesterov"] != 0)
+        change, first = sgd(gradient, first, given[RATE], given[MOMENTUM], job.nesterov != 0)
     parameter = stepped(parameter, weight, change, given[DECAY])
     values[k, 1], values[k, 2], values[k, 3] = parameter, first, second
     return weight * weight if math.isfinite(parameter + second) else real(math.nan)
@@ -180,23 +174,23 @@ def update(block: Block, work: Training, job: Job, part: int) -> Real:
     """
     values, squares, net = cuda.local.array((4, 4), REAL), real(0), net_of(work, job)
     space, store, size, quarter = block.space, work.store, net.size, net.size >> 2
-    moments = job["store_at"]
-    old = moments + (MOMENTS + job["current"]) * size
+    moments = job.store_at
+    old = moments + (MOMENTS + job.current) * size
     new = moments + (MOMENTS + next_version(job)) * size
-    used = min(work.parts, divide(batch_rows(job) + net.tile - 1, net.tile)[0])
+    used = min(work.parts, divide(batch_rows(job, job) + net.tile - 1, net.tile)[0])
     ways = min(WAYS, THREADS // 2) if used > WAYS else 1
     width = divide(THREADS, ways)[0]
     way, lane = divide(thread(), width)
     first = part * width
     while first < quarter:
-        i, source = first + lane, way
+        i, other_part = first + lane, way
         for k in range(4):
             values[k, 0] = real(0)
-        while source < used and i < quarter:
-            start = (block_index() - part + source) * work.gradient_size + i
+        while other_part < used and i < quarter:
+            start = (block_index() - part + other_part) * work.gradient_size + i
             for k in range(4):
                 values[k, 0] += work.gradients[start + k * quarter]
-            source += ways
+            other_part += ways
         if ways > 1:  # then this launch has no other use for the space
             barrier()
             for k in range(4):
@@ -228,26 +222,26 @@ def train(block: Block, work: Training) -> None:
         return
     if work.phase != UPDATE:
         net = net_of(work, job)
-        start = job["store_at"] + (MOMENTS + job["current"]) * net.size
+        start = job.store_at + (MOMENTS + job.current) * net.size
         for i in range(thread(), net.size, THREADS):
             block.space[at(i)] = work.store[start + i]
     while True:
         if thread() == 0 and not is_validating(job):
-            prepare_step(job, work.ledger, block.coefficients)
+            prepare_step(job, work.rates, block.coefficients)
         barrier()
-        totals = (0.0, 0.0) if work.phase == UPDATE else sweep(block, work, job, part)
-        if work.phase != SWEEP and not is_validating(job):
+        totals = (0.0, 0.0) if work.phase == UPDATE else run_passes(block, work, job, part)
+        if work.phase != PASSES and not is_validating(job):
             barrier()
             totals = add_row(totals, real(0), update(block, work, job, part), real(1))
         totals = add_threads(block, totals)
         if work.phase != CYCLES:
             if thread() == 0:
-                put_pair(work.sums, 2 * block_index() + (work.phase - SWEEP), totals)
-            if work.phase == SWEEP or not arrives_last(work.tickets, index, work.parts):
+                put_pair(work.sums, 2 * block_index() + (work.phase - PASSES), totals)
+            if work.phase == PASSES or not arrives_last(work.arrivals, index, work.parts):
                 return
             totals = add_blocks(block, work.sums, 2 * index * work.parts, 2 * work.parts)
         if thread() == 0:
-            settle(job, work.ledger, totals)
+            finish_cycle(job, work.history, totals)
         barrier()
         if work.phase == UPDATE or not has_work(job):
             return

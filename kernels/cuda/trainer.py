@@ -1,4 +1,4 @@
-"""Keeps runs on the device while they train. Those that can share a launch form a cohort."""
+"""Keeps runs on the device while they train. Those that can share a launch form a group."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,30 +7,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbann.kernels.cuda import toolkit
-from numbann.kernels.cuda.bookkeeping import COLUMNS, JOB
+from numbann.kernels.cuda.bookkeeping import COLUMNS, JOB, STATE
 from numbann.kernels.cuda.launch import Launch, Workspace
-from numbann.kernels.cuda.layout import Layout, ceiling, plan_layout
+from numbann.kernels.cuda.layout import LEAST_SHARE, Layout, ceiling, plan_layout
 from numbann.kernels.cuda.matrices import DeviceMatrix, dense
 from numbann.kernels.cuda.memory import ABSENT, Buffer, Pool, fitting
 from numbann.kernels.cuda.train import (
     CYCLES,
     MOMENTS,
-    SWEEP,
+    PASSES,
     UPDATE,
     Training,
     train_shared,
     train_wide,
 )
 from numbann.kernels.interface import Trainer
-from numbann.kernels.run import RUNNING, STATE, Run
+from numbann.kernels.model import Array
+from numbann.kernels.records import Record
+from numbann.kernels.run import Run
+from numbann.kernels.steps import RUNNING
 
 # Multiply-adds in the forward pass of a batch. One block trains on fewer in less time than the two
 # launches take that a step needs when it is spread over blocks.
 SPREAD_WORK = 3e6
-LEAST_SHARE = 16  # rows for a block
 
 
 class Member(NamedTuple):
+    """One run, prepared for training."""
+
     run: Run
     layout: Layout
     parts: int  # the blocks that it can use
@@ -42,7 +46,7 @@ class Member(NamedTuple):
 
 def plan_member(run: Run, company: int) -> Member:
     """Spread a large batch over the blocks that `company` runs would leave idle."""
-    limits, batch = toolkit.limits(), int(run.state["batch_size"])
+    limits, batch = toolkit.limits(), run.settings.batch_size
     blocks = max(1, limits.blocks // company) if batch * run.model.n_params > SPREAD_WORK else 1
     share = min(batch, max(LEAST_SHARE, ceiling(batch, blocks)))
     if run.validation is not None:  # whose rows go through the same tiles
@@ -51,14 +55,22 @@ def plan_member(run: Run, company: int) -> Member:
     return Member(run, layout, min(blocks, ceiling(batch, layout.tile)))
 
 
-class Cohort:
+def bytes_of(record: Record) -> Array:
+    """A view, through which the record can be written."""
+    return np.frombuffer(memoryview(record), np.uint8)
+
+
+class Group:
     """Runs of one dtype, all wide or none, and all spread over blocks or none."""
 
     def __init__(self, members: list[Member]) -> None:
         self.members, self.runs = members, [member.run for member in members]
         self.dtype, wide = self.runs[0].model.dtype, members[0].layout.wide
         self.jobs = np.zeros(len(members), JOB)
-        self.states = self.jobs.view(np.uint8).reshape(len(members), -1)[:, : STATE.itemsize]
+        raw = self.jobs.view(np.uint8).reshape(len(members), -1)
+        self.states, rest = raw[:, : STATE.itemsize], raw[:, STATE.itemsize :]
+        settings = np.array([bytes_of(run.settings) for run in self.runs])
+        rest[:, : settings.shape[1]] = settings
         self.in_flight = False
         self.history_at = self.epochs_before = np.zeros(len(members), np.int64)  # as of `start`
         data = self.upload_data()
@@ -78,17 +90,22 @@ class Cohort:
             jobs=Buffer.empty(len(members), JOB),
             parts=parts,
             store=store,
-            ledger=ABSENT,
+            rates=ABSENT,
+            history=ABSENT,
             gradients=Buffer.empty(blocks * size, self.dtype),
             gradient_size=size,
             sums=Buffer.empty(4 * blocks, np.float64),
-            tickets=Buffer.zeros(self.wave, np.int32),
+            arrivals=Buffer.zeros(self.wave, np.int32),
             **data,
         )
 
     def upload_data(self) -> dict[str, Any]:
         pools = {name: Pool(self.dtype) for name in ("X", "validation_X", "targets")}
         pools |= {name: Pool(np.int32) for name in ("tables", "rows")}
+        parameters = np.array([run.model.loss_parameter for run in self.runs])
+        self.jobs["loss_parameter_at"] = pools["targets"].add(parameters) + np.arange(
+            len(self.runs)
+        )
         for job, (run, layout, _) in zip(self.jobs, self.members, strict=True):
             job["table_at"] = pools["tables"].add(layout.table)
             job["errors_at"] = pools["targets"].add(run.error_weights)
@@ -124,32 +141,30 @@ class Cohort:
         """Send the states and the rates, and queue the launches."""
         self.collect()
         jobs = self.jobs
-        self.states[:] = np.frombuffer(
-            b"".join(run.record.tobytes() for run in self.runs), np.uint8
-        ).reshape(self.states.shape)
+        self.states[:] = [bytes_of(run.state) for run in self.runs]
         running = jobs["status"] == RUNNING
         if not running.any():
             return
-        # The ledger has each run's rates, and then room for as many epochs as can end.
         left = jobs["epochs"] - jobs["epoch"]
         epochs = running * np.minimum(left, (jobs["position"] + budget) // jobs["rows"] + 1)
         counts = np.array([len(run.rates) for run in self.runs])
         jobs["budget"] = budget
         jobs["rate_at"], jobs["last_rate_at"] = np.cumsum(counts) - counts, np.cumsum(counts) - 1
-        self.history_at = counts.sum() + COLUMNS * (np.cumsum(epochs) - epochs)
+        self.history_at = COLUMNS * (np.cumsum(epochs) - epochs)
         jobs["history_at"], self.epochs_before = self.history_at, jobs["epoch"].copy()
-        ledger = Buffer.empty(int(counts.sum() + COLUMNS * epochs.sum()), np.float64)
-        ledger.part(0, int(counts.sum())).write(np.concatenate([run.rates for run in self.runs]))
-        self.work = self.work._replace(ledger=ledger)
+        self.work = self.work._replace(
+            rates=Buffer.of(np.concatenate([run.rates for run in self.runs])),
+            history=Buffer.empty(int(COLUMNS * epochs.sum()), np.float64),
+        )
         self.work.jobs.write(jobs)
         self.in_flight = True
         for first in range(0, len(jobs), self.wave):
             if self.work.parts == 1:
                 self.launch(CYCLES, first)()
             else:
-                sweep, update = self.launch(SWEEP, first), self.launch(UPDATE, first)
+                passes, update = self.launch(PASSES, first), self.launch(UPDATE, first)
                 for _ in range(max(map(cycles_needed, jobs[first : first + self.wave]))):
-                    sweep()
+                    passes()
                     update()
 
     def collect(self) -> None:
@@ -159,24 +174,24 @@ class Cohort:
         self.work.jobs.read_into(self.jobs)
         ended = np.flatnonzero(self.jobs["epoch"] > self.epochs_before)
         if len(ended):
-            ledger = self.work.ledger.read()
+            history = self.work.history.read()
             for i in ended.tolist():
-                rows = ledger[self.history_at[i] : self.jobs["history_at"][i]].reshape(-1, COLUMNS)
+                rows = history[self.history_at[i] : self.jobs["history_at"][i]].reshape(-1, COLUMNS)
                 self.runs[i].history[self.epochs_before[i] :][: len(rows)] = rows
         for run, state in zip(self.runs, self.states, strict=True):
-            run.record.view(np.uint8)[:] = state
+            bytes_of(run.state)[:] = state
         self.in_flight = False
 
     def write_back(self) -> None:
         self.collect()
         for job, member in zip(self.jobs, self.members, strict=True):
-            run, layout = member.run, member.layout
+            run, layout, slots = member.run, member.layout, member.layout.slots()
             own = self.work.store.part(int(job["store_at"]), member.store_size)
             store = own.read().reshape(-1, layout.size)
-            run.params[:] = store[MOMENTS + job["current"]].take(layout.slots)
-            run.moments[:] = store[:MOMENTS].take(layout.slots, axis=1)
+            run.params[:] = store[MOMENTS + job["current"]].take(slots)
+            run.moments[:] = store[:MOMENTS].take(slots, axis=1)
             if run.best is not None:
-                run.best[:] = store[MOMENTS + job["kept"]].take(layout.slots)
+                run.best[:] = store[MOMENTS + job["kept"]].take(slots)
 
 
 def cycles_needed(job: np.void) -> int:
@@ -196,19 +211,19 @@ class CudaTrainer(Trainer):
 
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
-        groups = defaultdict(list)
+        alike = defaultdict(list)
         for run in runs:
             member = plan_member(run, len(runs))
-            groups[run.model.dtype, member.layout.wide, member.parts > 1].append(member)
-        self.cohorts = [Cohort(members) for members in groups.values()]
+            alike[run.model.dtype, member.layout.wide, member.parts > 1].append(member)
+        self.groups = [Group(members) for members in alike.values()]
 
     def advance(self, rows: int) -> None:
-        for cohort in self.cohorts:
-            cohort.start(rows)
-        for cohort in self.cohorts:
-            cohort.collect()
+        for group in self.groups:
+            group.start(rows)
+        for group in self.groups:
+            group.collect()
 
     def close(self) -> None:
-        for cohort in self.cohorts:
-            cohort.write_back()
-        self.cohorts = []
+        for group in self.groups:
+            group.write_back()
+        self.groups = []

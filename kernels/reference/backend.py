@@ -22,12 +22,14 @@ class NumpyBackend(Backend):
         return passes.as_matrix(X)
 
     @np.errstate(all="ignore")
-    def forward(self, params: Array, X: Matrix, out: Array) -> None:
+    def forward(self, params: Array, X: Matrix, out: Array | None = None) -> Array:
+        out = self.empty_outputs(params, X) if out is None else out
         model, X = self.model, self._checked(X)
         params, layers = passes.fold(model, params, X.shape[0])
         for rows in passes.row_chunks(model, X.shape[0]):
-            z = passes.logits(model, params, layers, X[rows])
+            z = passes.forward_pass(model, params, layers, X[rows])
             out[..., rows, :] = maths.output(model, z).swapaxes(-1, -2)
+        return out
 
     @np.errstate(all="ignore")
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
@@ -39,7 +41,7 @@ class NumpyBackend(Backend):
             for rows in passes.chunks(data.size, widest, least=256):
                 X, y, weight = gather(data, matrix, rows)
                 for members in passes.chunks(len(params), widest * len(y)):
-                    z = passes.logits(model, params[members], layers, X)
+                    z = passes.forward_pass(model, params[members], layers, X)
                     loss[batch][members] += passes.row_sum(maths.loss(model, z, y.T), weight)
                     if model.classifies:
                         hits = maths.is_right(model, z, y.T)
@@ -58,8 +60,6 @@ class NumpyBackend(Backend):
 
     @np.errstate(all="ignore")
     def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
-        X, loss, gradient = self._checked(data.X), 0.0, np.zeros_like(params)
-        for rows in passes.row_chunks(self.model, data.size):
-            part = passes.backpropagate(self.model, params, *gather(data, X, rows))
-            loss, gradient = loss + part[0], gradient + part[1]
+        X = self._checked(data.X)
+        loss, gradient = passes.sum_gradient(self.model, params, X, data.y, data.weight)
         return loss / data.total_weight, gradient / data.total_weight

@@ -7,7 +7,7 @@ import numpy as np
 from numbann.kernels.generator import CANDIDATES, DROPOUT, GROUP, ORDER, SHUFFLE_ROUNDS
 from numbann.kernels.model import Array
 from numbann.kernels.operands import Draws, key_words
-from numbann.kernels.run import State
+from numbann.kernels.steps import Settings, State
 
 LOW = 0xFFFFFFFF
 GOLDEN = 0x9E3779B9
@@ -45,9 +45,9 @@ def candidates(draws: Draws) -> Array:
     return np.asarray(draws.center + draws.scale * sign[:, None] * noise(draws, (index + 1) // 2))
 
 
-def stream_key(state: State, stream: int, count: int) -> int:
+def stream_key(settings: Settings, stream: int, count: int) -> int:
     counter = (count & LOW, count >> 32, 0, stream)
-    return int(philox(counter, int(state["key0"]), int(state["key1"]))[0])
+    return int(philox(counter, settings.key0, settings.key1)[0])
 
 
 def scramble(bits: Any) -> Any:
@@ -57,18 +57,18 @@ def scramble(bits: Any) -> Any:
     return bits ^ (bits >> 16)
 
 
-def kept(state: State, units: int, rows: int) -> Array:
+def kept(settings: Settings, state: State, units: int, rows: int) -> Array:
     """This step's dropout mask, all hidden units x rows."""
-    key = stream_key(state, DROPOUT, int(state["steps"]))
+    key = stream_key(settings, DROPOUT, state.steps)
     of_row = scramble(np.arange(rows, dtype=np.uint32) + key)
     of_unit = np.arange(units, dtype=np.uint32)[:, None] * GOLDEN
-    return np.asarray(scramble(of_row + of_unit) >= state["drop_threshold"])
+    return np.asarray(scramble(of_row + of_unit) >= settings.drop_threshold)
 
 
-def order(state: State) -> Array:
+def order(settings: Settings, state: State) -> Array:
     """This epoch's permutation of the rows."""
-    rows, bits, lines = int(state["rows"]), int(state["grid_bits"]), int(state["grid_lines"])
-    key = stream_key(state, ORDER, int(state["epoch"]))
+    rows, bits, lines = settings.rows, settings.grid_bits, settings.grid_lines
+    key = stream_key(settings, ORDER, state.epoch)
     line, column = np.divmod(np.arange(lines << bits, dtype=np.uint32), 1 << bits)
     for _ in range(SHUFFLE_ROUNDS):
         key = scramble((key + GOLDEN) & LOW)

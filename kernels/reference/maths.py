@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from numbann.kernels.model import Array, Model
+from numbann.kernels.steps import Coefficients
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -84,19 +85,17 @@ def is_right(model: Model, z: Array, y: Array) -> Array:
     return np.asarray(((z > 0) == (y > 0.5)).all(axis=-2))
 
 
-def sgd(gradient: Array, moments: Array, rate: float, momentum: float, nesterov: bool) -> Array:
+def sgd(gradient: Array, moments: Array, step: Coefficients, nesterov: bool) -> Array:
     """The change of the parameters. Updates the velocity, `moments[0]`."""
     velocity = moments[0]
-    velocity *= momentum
-    velocity -= rate * gradient
-    return np.asarray(momentum * velocity - rate * gradient if nesterov else velocity)
+    velocity *= step.momentum
+    velocity -= step.rate * gradient
+    return np.asarray(step.momentum * velocity - step.rate * gradient if nesterov else velocity)
 
 
-def adam(
-    gradient: Array, moments: Array, rate: float, betas: tuple[float, float], epsilon: float
-) -> Array:
-    """The change of the parameters. `rate` and `epsilon` carry the bias correction."""
+def adam(gradient: Array, moments: Array, step: Coefficients) -> Array:
+    """The change of the parameters. The rate and epsilon carry the bias correction."""
     mean, square = moments
-    mean += (1 - betas[0]) * (gradient - mean)
-    square += (1 - betas[1]) * (gradient * gradient - square)
-    return np.asarray(-rate * mean / (np.sqrt(square) + epsilon))
+    mean += step.gain1 * (gradient - mean)
+    square += step.gain2 * (gradient * gradient - square)
+    return np.asarray(-step.rate * mean / (np.sqrt(square) + step.epsilon))

@@ -1,7 +1,7 @@
 """The forward and the backward pass in NumPy."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,8 @@ def as_matrix(X: Matrix) -> Any:
 
 def chunks(total: int, width: int, least: int = 1) -> Iterator[slice]:
     """Slices of `total` items, each of which takes `width` values."""
-    step = max(least, CHUNK // width)
-    return (slice(start, start + step) for start in range(0, total, step))
+    size = max(least, CHUNK // width)
+    return (slice(start, start + size) for start in range(0, total, size))
 
 
 def row_chunks(model: Model, rows: int) -> Iterator[slice]:
@@ -35,8 +35,10 @@ def row_chunks(model: Model, rows: int) -> Iterator[slice]:
 def affine(model: Model, params: Array, layer: Layer, x: Any) -> Array:
     """W.T @ x + b for x of fan_in x rows. `params` may have a leading axis of members."""
     weights = model.weights(params, layer).swapaxes(-1, -2)
-    if isinstance(x, np.ndarray) or weights.ndim == 2:
+    if isinstance(x, np.ndarray):
         z: Array = weights @ x
+    elif weights.ndim == 2:  # in C order, as a dense product is: sums along rows are then pairwise
+        z = np.ascontiguousarray(weights @ x)
     else:
         z = np.stack([member @ x for member in weights])
     if model.bias:
@@ -50,7 +52,7 @@ def fold(model: Model, params: Array, rows: int) -> tuple[Array, tuple[Layer, ..
     if folding.extra:
         spare = np.empty((*params.shape[:-1], folding.extra), params.dtype)
         params = np.concatenate([params, spare], axis=-1)
-    for first, second, merged in folding.products:
+    for first, second, merged in folding.merges:
         weights = model.weights(params, first) @ model.weights(params, second)
         model.weights(params, merged)[...] = weights
         if model.bias:
@@ -59,12 +61,65 @@ def fold(model: Model, params: Array, rows: int) -> tuple[Array, tuple[Layer, ..
     return params, folding.layers
 
 
-def logits(model: Model, params: Array, layers: tuple[Layer, ...], X: Any) -> Array:
-    """The last layer's values, (members x) outputs x rows."""
-    x: Array = X.T
+class Trace(NamedTuple):
+    """What the forward pass keeps for the backward pass."""
+
+    inputs: list[Any]  # of each layer, fan_in x rows
+    slopes: list[Array]  # of each hidden layer's activation, fan_out x rows
+
+
+def forward_pass(
+    model: Model,
+    params: Array,
+    layers: tuple[Layer, ...],
+    X: Any,
+    trace: Trace | None = None,
+    keep: Array | None = None,
+) -> Array:
+    """The last layer's values, (members x) outputs x rows.
+
+    Training gives an empty `trace` to fill. Dropout's `keep` scales each hidden unit's output.
+    """
+    x, first_unit = X.T, 0
     for layer in layers:
-        x = maths.ACTIVATIONS[layer.activation][0](affine(model, params, layer, x))
-    return x
+        activation, slope = maths.ACTIVATIONS[layer.activation]
+        z = affine(model, params, layer, x)
+        if trace is not None:
+            trace.inputs.append(x)
+        x = activation(z)
+        if trace is not None and layer is not layers[-1]:
+            trace.slopes.append(slope(z, x))
+            if keep is not None:
+                mask = keep[first_unit : first_unit + layer.fan_out]
+                x, trace.slopes[-1] = x * mask, trace.slopes[-1] * mask
+            first_unit += layer.fan_out
+    return np.asarray(x)
+
+
+def weight_gradient(x: Any, delta: Array) -> Array:
+    """x @ delta.T. SciPy adds a sparse product's terms one by one, so that gets float64."""
+    return np.asarray(x @ (delta.T if isinstance(x, np.ndarray) else delta.T.astype(np.float64)))
+
+
+def propagate(model: Model, params: Array, layer: Layer, delta: Array) -> Array:
+    """From the gradient at a layer's z to that at its inputs."""
+    return np.asarray(model.weights(params, layer) @ delta)
+
+
+def backward_pass(model: Model, params: Array, trace: Trace, delta: Array) -> tuple[Array, Array]:
+    """From the last layer's delta, the gradient of the parameters and the first layer's delta.
+
+    A layer's delta is the gradient of the loss at its z, fan_out x rows.
+    """
+    gradient = np.empty_like(params)
+    for index, layer in reversed(list(enumerate(model.layers))):
+        model.weights(gradient, layer)[...] = weight_gradient(trace.inputs[index], delta)
+        if model.bias:
+            model.biases(gradient, layer)[...] = delta.sum(axis=1)
+        if index > 0:
+            delta = propagate(model, params, layer, delta)
+            delta *= trace.slopes[index - 1]
+    return gradient, delta
 
 
 def weighted(values: Array, weight: Array | None) -> Array:
@@ -76,30 +131,30 @@ def row_sum(values: Array, weight: Array | None) -> Any:
     return weighted(values, weight).sum(axis=-1, dtype=np.float64)
 
 
-def backpropagate(
+def clear_weightless(X: Any, weight: Array | None) -> Any:
+    """Zero the rows of no weight. Their activations could overflow, and 0 * inf is NaN."""
+    if weight is None or weight.all():
+        return X
+    return X * (weight > 0)[:, None]
+
+
+def sum_gradient(
     model: Model, params: Array, X: Any, y: Array, weight: Array | None, keep: Array | None = None
 ) -> tuple[float, Array]:
-    """The weighted sum of the losses, and its gradient. `keep` scales each hidden unit's output."""
-    inputs, slopes, x, unit = [], [], X.T, 0
-    for layer in model.layers[:-1]:
-        inputs.append(x)
-        activation, slope = maths.ACTIVATIONS[layer.activation]
-        z = affine(model, params, layer, x)
-        x = activation(z)
-        slopes.append(slope(z, x))
-        if keep is not None:
-            mask, unit = keep[unit : unit + layer.fan_out], unit + layer.fan_out
-            x, slopes[-1] = x * mask, slopes[-1] * mask
-    inputs.append(x)
-    z = affine(model, params, model.layers[-1], x)
-
-    gradient = np.empty_like(params)
+    """The weighted sum of the rows' losses, and its gradient. Chunks add up in float64."""
+    chunks = [*row_chunks(model, len(y))]
+    if len(chunks) > 1:
+        loss, total = 0.0, np.zeros(len(params))
+        for rows in chunks:
+            of_rows = (
+                None if weight is None else weight[rows],
+                None if keep is None else keep[:, rows],
+            )
+            part = sum_gradient(model, params, X[rows], y[rows], *of_rows)
+            loss, total = loss + part[0], total + part[1]
+        return loss, total.astype(params.dtype)
+    trace = Trace([], [])
+    z = forward_pass(model, params, model.layers, clear_weightless(X, weight), trace, keep)
     delta = weighted(maths.loss_gradient(model, z, y.T), weight)
-    for layer in reversed(model.layers):
-        model.weights(gradient, layer)[...] = inputs.pop() @ delta.T
-        if model.bias:
-            model.biases(gradient, layer)[...] = delta.sum(axis=1)
-        if slopes:
-            delta = model.weights(params, layer) @ delta
-            delta *= slopes.pop()
+    gradient, _ = backward_pass(model, params, trace, delta)
     return float(row_sum(maths.loss(model, z, y.T), weight)), gradient

@@ -111,7 +111,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             of_rows if weight is None else of_rows * weight, len(y), "class_weight"
         )
 
-    @available_if(BaseMLP._has_partial_fit)  # type: ignore[untyped-decorator]
+    @available_if(BaseMLP._has_partial_fit)
     def partial_fit(
         self,
         X: ArrayLike,

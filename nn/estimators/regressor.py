@@ -52,7 +52,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     def _scales_targets(self) -> bool:
         return self.scale_target and self.loss != "poisson"
 
-    @available_if(BaseMLP._has_partial_fit)  # type: ignore[untyped-decorator]
+    @available_if(BaseMLP._has_partial_fit)
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:

@@ -14,9 +14,10 @@ from numbann.estimators.scaling import ROBUST_LOSSES, last_layer, mean_and_devia
 
 # Pickles of version 0.1.0 look for `Momentum` in this module.
 from numbann.estimators.state import Momentum
-from numbann.kernels import run as engine
+from numbann.kernels import steps
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
+from numbann.kernels.run import Run
 from numbann.training import divergence, train
 
 AUTO_BATCH = 200
@@ -42,28 +43,43 @@ def split(estimator: Any, problem: Problem) -> tuple[Data, Data]:
     return training, validation
 
 
-def r2_settings(validation: Data) -> dict[str, Any]:
-    """R², averaged over the targets, as the engine's score. A constant target scores 0."""
+def r2_terms(validation: Data) -> tuple[Array, float]:
+    """The error weights and the base that make the engine's score R², averaged over the targets.
+
+    A constant target scores 0.
+    """
     rows = slice(None) if validation.rows is None else validation.rows
     y, weight = validation.y[rows], None if validation.weight is None else validation.weight[rows]
     variance = mean_and_deviation(y, weight)[1] ** 2
     varies = variance > np.finfo(y.dtype).tiny
     error_weights = -1 / np.where(varies, variance * len(variance), np.inf)
-    return {"error_weights": error_weights.astype(y.dtype), "score_base": varies.mean()}
+    return error_weights.astype(y.dtype), float(varies.mean())
 
 
-def rule_settings(estimator: Any) -> dict[str, Any]:
+def settings_of(estimator: Any, problem: Problem) -> steps.Settings:
+    """Settings are read afresh in each call, so a changed one takes effect at once."""
+    settings = steps.Settings(
+        epochs=1 if problem.incremental else estimator.max_iter,
+        batch_size=AUTO_BATCH if estimator.batch_size == "auto" else estimator.batch_size,
+        dropout=estimator.dropout,
+        rate=estimator.learning_rate_init,
+        loss_scale=problem.loss_scale,
+        watch=steps.LOSS,
+        tol=estimator.tol,
+        ties_stall=False,
+        patience=float(estimator.n_iter_no_change) + 1,
+    )
     if estimator.solver == "adam":
-        betas = {"beta1": estimator.beta_1, "beta2": estimator.beta_2}
-        return {"rule": engine.ADAM, "epsilon": estimator.epsilon, "raw_epsilon": True, **betas}
-    return {
-        "rule": engine.SGD,
-        "momentum": estimator.momentum,
-        "nesterov": bool(estimator.nesterovs_momentum),
-        "adaptive": estimator.learning_rate == "adaptive",
-        "power": estimator.power_t if estimator.learning_rate == "invscaling" else 0.0,
-        "first_rate": estimator.learning_rate_init,
-    }
+        settings.rule, settings.epsilon, settings.raw_epsilon = steps.ADAM, estimator.epsilon, True
+        settings.beta1, settings.beta2 = estimator.beta_1, estimator.beta_2
+    else:
+        settings.momentum, settings.nesterov = (
+            estimator.momentum,
+            bool(estimator.nesterovs_momentum),
+        )
+        settings.adaptive = estimator.learning_rate == "adaptive"
+        settings.power = estimator.power_t if estimator.learning_rate == "invscaling" else 0.0
+    return settings
 
 
 def follow_scale(moments: Array, model: Model, growth: Array) -> None:
@@ -91,10 +107,7 @@ class Stochastic:
         self.estimator, self.problem, self.printed = estimator, problem, 0
         self.incremental = incremental = problem.incremental
         model, data, validation = problem.backend.model, problem.data, problem.validation
-        settings: dict[str, Any] = rule_settings(estimator) | {
-            "rate": estimator.learning_rate_init,
-            "watch": engine.LOSS,
-        }
+        settings, error_weights = settings_of(estimator, problem), None
         if estimator.early_stopping:
             if incremental:
                 raise ValueError("partial_fit does not support early_stopping=True")
@@ -102,76 +115,77 @@ class Stochastic:
                 data, validation = split(estimator, problem)
             # Outliers would swamp R².
             by_loss = estimator.early_stopping_metric == "loss" or model.loss in ROBUST_LOSSES
-            settings["watch"] = engine.VALIDATION_LOSS if by_loss else engine.VALIDATION_SCORE
+            settings.watch = steps.VALIDATION_LOSS if by_loss else steps.VALIDATION_SCORE
         if validation is not None and not model.classifies:
-            settings |= r2_settings(validation)
-            if estimator.early_stopping and not settings["score_base"]:  # R² says nothing
-                settings["watch"] = engine.VALIDATION_LOSS
-        if incremental:
-            settings |= self._carried_over()
+            error_weights, settings.score_base = r2_terms(validation)
+            if estimator.early_stopping and not settings.score_base:  # R² says nothing
+                settings.watch = steps.VALIDATION_LOSS
         if estimator.batch_size != "auto" and estimator.batch_size > data.size:
             warnings.warn(f"batch_size is cut to the {data.size} rows that there are", stacklevel=4)
-        settings["batch_size"] = (
-            AUTO_BATCH if estimator.batch_size == "auto" else estimator.batch_size
-        )
-        data = self._order(data, settings)
-        self.run = engine.Run(
+        settings.batch_l2 = problem.alpha * data.size / data.total_weight
+        state = steps.State(current_rate=settings.rate, seen=getattr(estimator, "t_", 0))
+        moments = self._carry_over(state) if incremental else None
+        data, key, shuffler = self._order(data, settings)
+        self.run = Run(
             model,
             problem.params,
             data,
+            settings,
+            state=state,
+            moments=moments,
+            key=key,
+            shuffler=shuffler,
             validation=validation,
-            epochs=1 if incremental else estimator.max_iter,
-            dropout=estimator.dropout,
-            batch_l2=problem.alpha * data.size / data.total_weight,
-            loss_scale=problem.loss_scale,
-            tol=estimator.tol,
-            ties_stall=False,
-            patience=float(estimator.n_iter_no_change) + 1,
-            seen=getattr(estimator, "t_", 0),
-            **settings,
+            error_weights=error_weights,
         )
 
-    def _carried_over(self) -> dict[str, Any]:
-        """Settings are read afresh, so a changed one takes effect at once."""
+    def _carry_over(self, state: steps.State) -> Array | None:
+        """Go on from the last call's state. Returns its moments, if they still apply."""
         estimator, problem = self.estimator, self.problem
         best, before = getattr(estimator, "best_loss_", None), estimator._state.momentum
-        settings = {} if best is None else {"best": best}
+        if best is not None:
+            state.best = best
         same_size = before and before.moments.shape[1] == len(problem.params)
-        if same_size and before.solver == estimator.solver:
-            settings["moments"] = before.moments.astype(problem.params.dtype)
-            if problem.growth is not None:
-                follow_scale(settings["moments"], problem.backend.model, problem.growth)
-            settings["steps"], settings["stalls"] = before.steps, before.stalls
-            if estimator.learning_rate != "constant":
-                settings["rate"] = estimator.learning_rate_init * before.decay
-        return settings
+        if not same_size or before.solver != estimator.solver:
+            return None
+        moments: Array = before.moments.astype(problem.params.dtype)
+        if problem.growth is not None:
+            follow_scale(moments, problem.backend.model, problem.growth)
+        state.steps, state.stalls = before.steps, before.stalls
+        if estimator.learning_rate != "constant":
+            state.current_rate *= before.decay
+        return moments
 
-    def _order(self, data: Data, settings: dict[str, Any]) -> Data:
-        """Take no draws that scikit-learn would not, unless the result must differ anyway."""
+    def _order(self, data: Data, settings: steps.Settings) -> tuple[Data, int, Any]:
+        """The run's data, key and shuffler.
+
+        This takes no draws that scikit-learn would not, unless the result must differ anyway.
+        """
         estimator, generator = self.estimator, self.problem.generator
         keyed = estimator.backend == "cuda" or not (self.incremental or "MT19937" in str(generator))
-        if keyed or estimator.dropout:
-            settings["key"] = int(generator.randint(2**63, dtype=np.int64))
+        key = int(generator.randint(2**63, dtype=np.int64)) if keyed or estimator.dropout else 0
         if estimator.shuffle and self.incremental:  # quicker than handing the state to the engine
-            if type(estimator.random_state) is int and data.size <= settings["batch_size"]:
-                return data  # neither the one batch nor a later draw would show the order
+            if type(estimator.random_state) is int and data.size <= settings.batch_size:
+                return (
+                    data,
+                    key,
+                    None,
+                )  # neither the one batch nor a later draw would show the order
             rows = np.arange(data.size)
             generator.shuffle(rows)
-            return Data(data.X, data.y, data.weight, rows.astype(np.int32))
-        settings["shuffle"] = bool(estimator.shuffle)
-        if estimator.shuffle and not keyed:
-            settings["shuffler"] = generator
-        return data
+            return Data(data.X, data.y, data.weight, rows.astype(np.int32)), key, None
+        settings.shuffle = bool(estimator.shuffle)
+        return data, key, generator if estimator.shuffle and not keyed else None
 
     @property
     def has_stepped(self) -> bool:
-        return bool(self.run.state["epoch"] or self.run.state["position"])
+        return bool(self.run.state.epoch or self.run.state.position)
 
     def solve(self) -> None:
         train(self.problem.backend.trainer, [self.run], self.print_progress)
 
     def print_progress(self) -> bool:
-        while self.estimator.verbose and self.printed < self.run.state["epoch"]:
+        while self.estimator.verbose and self.printed < self.run.state.epoch:
             loss, _, score, _ = self.run.history[self.printed]
             self.printed += 1
             print(f"Iteration {self.printed}, loss = {loss:.8f}")
@@ -183,19 +197,19 @@ class Stochastic:
         """Set the estimator's curves and counts, and return what `partial_fit` can go on from."""
         estimator, run = self.estimator, self.run
         state = run.state
-        epochs, diverged = int(state["epoch"]), state["status"] == engine.DIVERGED
+        epochs, diverged = state.epoch, state.status == steps.DIVERGED
         losses, validation_losses, scores, _ = run.history[:epochs].T.tolist()
         if run.best is not None:
-            run.params[:] = run.best
+            run.restore_best()  # which Ctrl-C has skipped
             watched = (
                 scores
-                if state["watch"] == engine.VALIDATION_SCORE
+                if run.settings.watch == steps.VALIDATION_SCORE
                 else np.negative(validation_losses)
             )
             estimator.best_validation_score_ = scores[np.argmax(watched)] if epochs else -math.inf
             estimator.best_loss_ = None
         else:
-            estimator.best_validation_score_, estimator.best_loss_ = None, float(state["best"])
+            estimator.best_validation_score_, estimator.best_loss_ = None, state.best
         curves = {"loss_curve_": losses}
         if run.validation is not None:
             curves |= {"validation_scores_": scores, "validation_loss_curve_": validation_losses}
@@ -207,11 +221,9 @@ class Stochastic:
                 curve += [*curves[name], math.nan] if diverged else curves[name]
             setattr(estimator, name, curve)
         estimator.loss_ = (estimator.loss_curve_ or [math.nan])[-1]
-        estimator.n_iter_, estimator.t_ = epochs + int(diverged), int(state["seen"])
-        decay = float(state["rate"]) / estimator.learning_rate_init
-        momentum = Momentum(
-            estimator.solver, run.moments, int(state["steps"]), decay, int(state["stalls"])
-        )
+        estimator.n_iter_, estimator.t_ = epochs + int(diverged), state.seen
+        decay = state.current_rate / estimator.learning_rate_init
+        momentum = Momentum(estimator.solver, run.moments, state.steps, decay, state.stalls)
         return None if diverged else momentum
 
     def judge(self) -> float:
@@ -223,7 +235,7 @@ class Stochastic:
             warnings.warn(
                 f"{message} The best weights so far are kept.", ConvergenceWarning, stacklevel=5
             )
-        elif run.state["status"] == engine.FINISHED and not self.incremental:
+        elif run.state.status == steps.FINISHED and not self.incremental:
             warnings.warn(
                 f"Training reached max_iter={estimator.max_iter} and has not converged yet.",
                 ConvergenceWarning,

@@ -7,7 +7,8 @@ import pytest
 
 from numbann import SGD, Adam, Cosine, inputs
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
-from numbann.kernels.run import ADAM, FINISHED, LOSS, STALLED, VALIDATION_SCORE, Run
+from numbann.kernels.run import Run
+from numbann.kernels.steps import ADAM, FINISHED, LOSS, STALLED, VALIDATION_SCORE, Settings
 from numbann.training import train
 from tests.problems import DTYPES, assert_close, problem, random_problems
 
@@ -61,6 +62,60 @@ def test_each_activations_slope(backend, scale, activation):
     sizes, rows, _ = SHAPES[scale]
     net, reference, X, y, _ = problem(backend, sizes, rows, activation=activation, dtype="float64")
     assert_close(net.loss_and_gradient(X, y)[1], reference.loss_and_gradient(X, y)[1], "float64")
+
+
+def test_a_float32_gradient_stays_accurate_over_many_rows(backend, scale):
+    rows = {"tiny": 150, "normal": 2_000_000, "real": 10_000_000}[scale]
+    settings = {"output": "identity", "activation": "tanh"}
+    net, _, X, y, _ = problem(backend, [2, 3, 1], rows, **settings)
+    exact = problem(backend, net.sizes, 1, dtype="float64", **settings).reference
+    exact.params = net.params
+    y = (y + 3).astype(np.float32)  # terms of one sign, whose sum soon dwarfs each of them
+    (loss, gradient), expected = (each.loss_and_gradient(X, y) for each in (net, exact))
+    assert loss == pytest.approx(expected[0], rel=1e-6)
+    assert np.abs(gradient - expected[1]).max() <= 1e-6 * np.abs(expected[1]).max()
+
+
+@pytest.mark.parametrize("activation", ["relu", "identity", "tanh", "silu"])
+@pytest.mark.parametrize("head", HEADS, ids="-".join)
+def test_a_row_of_no_weight_has_no_effect(backend, scale, head, activation):
+    sizes, rows, batch_size = SHAPES[scale]
+    settings = {"output": head[0], "loss": head[1], "activation": activation}
+    net, reference, X, y, weight = problem(backend, sizes, rows, 0, True, **settings)
+    net.params[: sizes[0] * sizes[1] : sizes[1]] = 0.7  # the first unit's sum overflows
+    reference.params = net.params
+    weight[1::3] = 0
+    huge_X, huge_y = X.copy(), y.astype(np.float32)
+    huge_X[1::3] = 3e38
+    huge_X[4::6] *= -1
+    if HEADS[head].targets.high > 3e38 and not HEADS[head].targets.are_classes:
+        huge_y[1::3] = 3e38
+
+    def results(net, X, y):
+        loss, gradient = net.loss_and_gradient(X, y, weight)
+        settings = {"optimizer": SGD(0.001), "epochs": 1, "batch_size": batch_size}
+        history = net.fit(
+            X, y, sample_weight=weight, validation=(X, y, weight), random_state=0, **settings
+        )
+        return loss, gradient, *history, net.params
+
+    clean = results(copy.deepcopy(net), X, y)
+    outcomes = (results(each, huge_X, huge_y) for each in (net, reference))
+    for got, expected, same in zip(*outcomes, clean, strict=True):
+        assert_close(got, expected, "float32")
+        np.testing.assert_array_equal(got, same)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "eps"), [("float32", 1e-15, 1e-30), ("float64", 1e-60, 1e-100)]
+)
+def test_adam_takes_an_epsilon_as_small_as_the_dtype_allows(backend, dtype, size, eps):
+    """Adam's first step is its rate, however small the gradient, if epsilon is smaller still."""
+    case = problem(backend, [2, 1], 4, output="identity", bias=False, dtype=dtype)
+    case.X[:] *= size
+    before = case.net.params.copy()
+    assert_same_training(case, dtype, optimizer=Adam(0.1, 0.9, 0.999, eps), epochs=1)
+    assert_close(np.abs(case.net.params - before), [0.1, 0.1], dtype)
 
 
 @pytest.mark.parametrize("head", HEADS, ids="-".join)
@@ -129,7 +184,7 @@ def members(backend, scale):
         (sizes, "softmax", {"rule": ADAM, "raw_epsilon": True, "batch_l2": 0.1, "dropout": 0.2}),
         (sizes, "softmax", {"watch": LOSS, "tol": 10.0, "patience": 1}),
         (sizes, "softmax", {"watch": LOSS, "tol": 10.0, "patience": 1, "adaptive": True}),
-        (sizes[::2], "sigmoid", {"power": 0.5, "first_rate": 0.01, "watch": VALIDATION_SCORE}),
+        (sizes[::2], "sigmoid", {"power": 0.5, "watch": VALIDATION_SCORE}),
         (sizes, "identity", {"loss_scale": 0.5, "watch": VALIDATION_SCORE, "score_base": 1.0}),
     ]
     runs = []
@@ -139,12 +194,15 @@ def members(backend, scale):
             backend, layers, rows, seed, seed % 2, output=output, activation="tanh", dtype=dtype
         )
         data = inputs.training_set(net._backend, X, y, weight)
+        extras = {}
         if "score_base" in settings:
-            settings["error_weights"] = -np.arange(1, layers[-1] + 1, dtype=dtype)
+            extras["error_weights"] = -np.arange(1, layers[-1] + 1, dtype=dtype)
         if settings.get("watch") == VALIDATION_SCORE:
-            settings["validation"] = data._replace(rows=subset[:-1].copy())
+            extras["validation"] = data._replace(rows=subset[:-1].copy())
         data = data._replace(rows=subset) if seed % 2 == 0 else data
-        runs.append(Run(net._model, net.params, data, key=seed, **common | settings))
+        runs.append(
+            Run(net._model, net.params, data, Settings(**common | settings), key=seed, **extras)
+        )
     return net._backend.trainer, runs
 
 
@@ -157,14 +215,14 @@ def test_members_train_together_as_they_do_alone(backend, scale):
         assert_close(run.params, expected.params, dtype)
         assert_close(run.moments, expected.moments, dtype)
         for name in ("status", "epoch", "steps", "seen", "stalls"):
-            assert run.state[name] == expected.state[name]
+            assert getattr(run.state, name) == getattr(expected.state, name)
         for name in ("loss", "rate"):
             assert_close(run.curve(name), expected.curve(name), dtype)
         if run.validation is not None:
             assert_close(run.best, expected.best, dtype)
             for name in ("validation_loss", "validation_score"):
                 assert_close(run.curve(name), expected.curve(name), dtype)
-    assert [run.state["status"] for run in together[:3]] == [FINISHED, STALLED, FINISHED]
+    assert [run.state.status for run in together[:3]] == [FINISHED, STALLED, FINISHED]
 
 
 def test_slicing_changes_no_bit(backend, scale, monkeypatch):

@@ -40,3 +40,11 @@ def test_a_broken_barrier_is_noticed(monkeypatch, rebind, module, barrier, messa
     rebind()
     with pytest.raises(Hazard, match=message):
         net.fit(X, y, epochs=2)
+
+
+def test_a_missing_barrier_of_the_gradient_is_noticed(monkeypatch, rebind):
+    net, _, X, y, _ = problem("cuda", [3, 5, 2], 7)
+    monkeypatch.setattr("numbann.kernels.cuda.gradient.barrier", nothing)
+    rebind()
+    with pytest.raises(Hazard, match="race"):
+        net.loss_and_gradient(X, y)

@@ -1,21 +1,29 @@
 """Forces each path of the backend on small inputs. `test_simulator` and `make gpu` run these."""
 
 import copy
+import gc
 import pickle
+import weakref
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 from numbann import SGD, Adam, Network, inputs
+from numbann.kernels import caching, formulas
 from numbann.kernels.cuda import backend as cuda_backend
-from numbann.kernels.cuda import launch, layout, memory, toolkit, trainer
+from numbann.kernels.cuda import compiler, gradient, launch, layout, memory, toolkit, trainer
 from numbann.kernels.cuda.block import STATIC_BYTES
 from numbann.kernels.cuda.memory import Buffer
-from numbann.kernels.run import DIVERGED, FINISHED, Run
+from numbann.kernels.operands import Data
+from numbann.kernels.primitives import real, where
+from numbann.kernels.run import Run
+from numbann.kernels.steps import DIVERGED, FINISHED, Settings
 from numbann.training import train
 from tests.agreement import test_training as agreement
-from tests.problems import assert_close, problem, python
+from tests.problems import DTYPES, assert_close, problem, python
 
 
 @pytest.fixture
@@ -87,7 +95,7 @@ def test_evaluation_over_several_tiles_and_chunks(force, launches, kind, activat
     force("tiles", kind)
     assert_same_evaluation(problem("cuda", [9, 6, 11, 3], 19, 1, True, activation=activation))
     names = {name for name, _ in launches}
-    assert names == {f"evaluate_{kind}", f"train_{kind}", "add_chunks", "find_non_finite"}
+    assert names == {f"evaluate_{kind}", f"gradient_{kind}", "add_chunks", "find_non_finite"}
 
 
 def test_a_block_takes_several_members(force, launches, monkeypatch):
@@ -102,8 +110,88 @@ def test_blocks_of_the_size_that_a_device_runs(force):
     force("whole blocks", "spread")
     case = problem("cuda", [5, 9, 2], 150, dtype="float64")
     assert_close(case.net.score(case.X, case.y), case.reference.score(case.X, case.y), "float64")
-    gradient, expected = (each.loss_and_gradient(case.X, case.y)[1] for each in case[:2])
-    assert_close(gradient, expected, "float64")
+    got, expected = (each.loss_and_gradient(case.X, case.y)[1] for each in case[:2])
+    assert_close(got, expected, "float64")
+    agreement.assert_same_training(case, "float64", epochs=1, batch_size=None)
+
+
+@pytest.mark.parametrize("kind", ["shared", "wide"])
+def test_a_block_adds_up_several_partial_gradients(force, launches, kind):
+    force("tiles", kind)
+    blocks = toolkit.limits().blocks
+    rows = 4 * blocks * (gradient.PARTIAL_TILES + 1) + 1
+    case = problem("cuda", [2, 3, 2], rows, 0, True, dtype="float64")
+    got, expected = (each.loss_and_gradient(*case[2:]) for each in case[:2])
+    assert_close(got[0], expected[0], "float64")
+    assert_close(got[1], expected[1], "float64")
+    assert (f"gradient_{kind}", blocks) in launches
+
+
+def tilted_error(z, y, tilt):
+    return where(y > z, tilt * (y - z), (real(1) - tilt) * (z - y))
+
+
+def tilted_error_gradient(z, y, tilt):
+    return where(y > z, -tilt, real(1) - tilt)
+
+
+@pytest.fixture
+def tilted_head(monkeypatch):
+    """A head with a parameter, as if it had been written in `formulas`."""
+    for function in (tilted_error, tilted_error_gradient):
+        monkeypatch.setattr(function, "__module__", formulas.__name__)
+        monkeypatch.setattr(formulas, function.__name__, function, raising=False)
+    head = formulas.Head(
+        formulas.NUMBERS, formulas.identity, tilted_error, tilted_error_gradient, "tilt"
+    )
+    monkeypatch.setitem(formulas.HEADS, ("identity", "tilted"), head)
+    digest = caching.source_digest()
+    monkeypatch.setattr(caching, "source_digest", lambda: f"{digest}_tilted")
+    monkeypatch.setattr(compiler, "bound", cache(compiler.bound.__wrapped__))
+    monkeypatch.setattr(launch, "compiled", cache(compiler.compiled.__wrapped__))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_new_head_gets_each_models_own_parameter(tilted_head, dtype):
+    net, _, X, y, _ = problem("cuda", [3, 1], 9, output="identity", bias=False, dtype=dtype)
+    data, errors = Data(X, y.astype(dtype)), y[:, 0] - X @ net.params
+    runs, expected = [], []
+    for tilt in (0.1, 0.7):
+        slopes = np.where(errors > 0, tilt, tilt - 1)
+        loss, slope = (slopes * errors).mean(), -slopes @ X / len(X)
+        model = replace(net._model, loss="tilted", loss_parameter=tilt)
+        backend = cuda_backend.CudaBackend(model)
+        assert_close(backend.evaluate(net.params[None], data).loss, [loss], dtype)
+        assert_close(np.hstack(backend.gradient(net.params, data)), [loss, *slope], dtype)
+        runs.append(Run(model, net.params.copy(), data, Settings(rate=1.0)))
+        expected.append([loss, *(net.params - slope)])
+    train(trainer.CudaTrainer, runs)
+    assert_close([[*run.curve("loss"), *run.params] for run in runs], expected, dtype)
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_only_a_small_model_leaves_anything_of_its_size_behind(monkeypatch, small):
+    net, _, X, y, _ = problem("cuda", [4, 13, 2], 5)
+    monkeypatch.setattr(layout, "SMALL_MODEL", net.params.size - (not small))
+    made, allocate, find_slots = [], memory.Allocation.__init__, layout.Layout.slots
+
+    def allocate_watched(self, size):
+        made.append(weakref.ref(self))
+        allocate(self, size)
+
+    def find_slots_watched(self):
+        made.append(weakref.ref(slots := find_slots(self)))
+        return slots
+
+    monkeypatch.setattr(memory.Allocation, "__init__", allocate_watched)
+    monkeypatch.setattr(layout.Layout, "slots", find_slots_watched)
+    net.forward(X)
+    net.loss_and_gradient(X, y)
+    net.search(X, y, n_candidates=2)
+    net.fit(X, y, epochs=1)
+    gc.collect()
+    left = {type(each()) for each in made if each() is not None}
+    assert left == ({np.ndarray, memory.Allocation} if small else set())
 
 
 @pytest.mark.parametrize("kind", ["shared", "wide"])
@@ -154,7 +242,7 @@ def test_every_layout_fits_the_device_that_it_is_for():
                 plan = layout.plan_layout(model, 1000, training, hopper)
                 needed = plan.space * model.dtype.itemsize + STATIC_BYTES
                 assert plan.wide or needed <= hopper.most_shared
-                assert len(set(plan.slots)) == model.n_params
+                assert len(set(plan.slots())) == model.n_params
                 assert plan.wide == (width > 300) or 100 < width <= 300
 
 
@@ -162,7 +250,10 @@ def runs_on(X, y, rates):
     nets = [Network([3, 4, 1], output="identity", backend="cuda", random_state=0) for _ in rates]
     data = inputs.dataset(nets[0]._backend, X, y, None)
     pairs = zip(nets, rates, strict=True)
-    return [Run(net._model, net.params, data, rate=r, epochs=2, batch_size=4) for net, r in pairs]
+    return [
+        Run(net._model, net.params, data, Settings(rate=r, epochs=2, batch_size=4))
+        for net, r in pairs
+    ]
 
 
 def test_shared_data_goes_up_once_and_one_divergence_spoils_no_other(monkeypatch):
@@ -174,7 +265,7 @@ def test_shared_data_goes_up_once_and_one_divergence_spoils_no_other(monkeypatch
     runs = runs_on(X, y, [0.1, 1e38, 0.1])
     train(trainer.CudaTrainer, runs)
     assert sources.count(X.ctypes.data) == 1
-    assert [run.state["status"] for run in runs] == [FINISHED, DIVERGED, FINISHED]
+    assert [run.state.status for run in runs] == [FINISHED, DIVERGED, FINISHED]
     np.testing.assert_array_equal(runs[0].params, runs[2].params)
 
 

@@ -9,13 +9,24 @@ from types import SimpleNamespace
 import numpy as np
 
 from numbann.kernels import formulas, generator
-from numbann.kernels.cuda import candidates, compiler, elementwise, evaluate, sums, toolkit, train
+from numbann.kernels.cuda import (
+    candidates,
+    compiler,
+    elementwise,
+    evaluate,
+    gradient,
+    sums,
+    toolkit,
+    train,
+)
 from tests.problems import DTYPES
 
 ARCHITECTURES = [80, 90]
 KERNELS = [
     evaluate.evaluate_shared,
     evaluate.evaluate_wide,
+    gradient.gradient_shared,
+    gradient.gradient_wide,
     train.train_shared,
     train.train_wide,
     sums.add_chunks,

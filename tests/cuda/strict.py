@@ -66,13 +66,13 @@ launch = Launch()
 
 class WatchedRecord:
     def __init__(self, record, address):
-        self.record, self.address = record, address
+        vars(self).update(record=record, address=address)
 
-    def __getitem__(self, name):
+    def __getattr__(self, name):
         launch.touch((self.address, name), False, False)
         return self.record[name]
 
-    def __setitem__(self, name, value):
+    def __setattr__(self, name, value):
         launch.touch((self.address, name), True, False)
         self.record[name] = value
 

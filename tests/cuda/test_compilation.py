@@ -86,8 +86,8 @@ def test_a_kernel_assembles_without_spills(files, ptxas, tmp_path, kernel, dtype
 
 
 @pytest.mark.parametrize("kernel", [k for k in KERNELS if not k.__name__.startswith("train")])
-def test_float32_evaluation_uses_float64_only_to_add_up(files, kernel):
-    sums_losses = kernel.__name__.startswith(("evaluate", "add"))
+def test_float32_evaluation_and_gradients_use_float64_only_to_add_up(files, kernel):
+    sums_losses = kernel.__name__.startswith(("evaluate", "gradient", "add"))
     for sm in ARCHITECTURES:
         code = files[f"{kernel.__name__}-float32-{sm}"].read_text()
         assert float64_operations(code) <= (SUMMING if sums_losses else set())
@@ -110,7 +110,7 @@ def test_float32_training_uses_float64_only_to_add_up_and_keep_the_books(tmp_pat
             source = names[own if Path(names[own]).name in ours else caller]
             found.setdefault(Path(source).name, set()).update(float64_operations(piece))
         assert {"formulas.py", "generator.py", "tiles.py"} <= set(found)
-        assert "sqrt" in found.pop("run.py")  # Adam's bias correction
+        assert "sqrt" in found.pop("steps.py")  # Adam's bias correction
         assert "cvt" in found.pop("bookkeeping.py")
         assert {"add"} <= found.pop("sums.py") <= SUMMING
         assert set().union(*found.values()) <= {"mov", "selp"}, found  # a sum being handed on

@@ -5,7 +5,7 @@ from numbann.kernels.folding import plan_folding
 
 
 @pytest.mark.parametrize(
-    ("sizes", "activation", "rows", "products", "left"),
+    ("sizes", "activation", "rows", "merges", "left"),
     [
         ([4, 100, 100, 2], "identity", 712, [(100, 2), (4, 2)], [(4, 2)]),
         ([2, 100, 100, 4], "identity", 712, [(2, 100), (2, 4)], [(2, 4)]),
@@ -14,7 +14,7 @@ from numbann.kernels.folding import plan_folding
         ([4, 100, 100, 2], "identity", 1, [], [(4, 100), (100, 100), (100, 2)]),
     ],
 )
-def test_layers_merge_from_the_narrow_end_when_it_pays(sizes, activation, rows, products, left):
+def test_layers_merge_from_the_narrow_end_when_it_pays(sizes, activation, rows, merges, left):
     folding = plan_folding(Network(sizes, activation)._model, rows)
-    assert [product.merged[:2] for product in folding.products] == products
+    assert [merge.merged[:2] for merge in folding.merges] == merges
     assert [layer[:2] for layer in folding.layers] == left

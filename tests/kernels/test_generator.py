@@ -6,6 +6,7 @@ from numbann import Network, Normal, Uniform
 from numbann.kernels import generator
 from numbann.kernels.reference import generator as reference
 from numbann.kernels.run import shuffle_grid
+from numbann.kernels.steps import Settings, State
 
 # The known-answer vectors that the authors of Philox4x32-10 publish: counter, key, result.
 ONES = 0xFFFFFFFF
@@ -51,26 +52,30 @@ def test_the_default_distribution_is_that_of_a_new_network():
     assert 0.9 < (np.abs(net.params) / bounds).max() <= 1
 
 
-def state(rows=1, **fields):
+def settings(rows=1, **fields):
     bits, lines = shuffle_grid(rows)
-    return {"rows": rows, "grid_bits": bits, "grid_lines": lines, "key0": 1, "key1": 2} | fields
+    return Settings(rows=rows, grid_bits=bits, grid_lines=lines, key0=1, key1=2, **fields)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 63, 64, 65, 1000, 4097, 100_003])
 def test_an_order_is_a_permutation(rows):
-    np.testing.assert_array_equal(np.sort(reference.order(state(rows, epoch=3))), np.arange(rows))
+    np.testing.assert_array_equal(
+        np.sort(reference.order(settings(rows), State(epoch=3))), np.arange(rows)
+    )
 
 
 @pytest.mark.parametrize("rows", [4, 70])
 def test_orders_favour_no_place_and_no_neighbour(rows):
-    orders = np.array([reference.order(state(rows, epoch=epoch)) for epoch in range(3000)], int)
+    orders = np.array(
+        [reference.order(settings(rows), State(epoch=epoch)) for epoch in range(3000)], int
+    )
     assert stats.chisquare(np.bincount(orders[:, 0])).pvalue > 1e-3
     assert stats.chisquare(np.bincount((np.diff(orders) % rows)[:, ::3].ravel())[1:]).pvalue > 1e-3
 
 
 def test_dropout_keeps_units_independently():
     masks = np.array(
-        [reference.kept(state(steps=k, drop_threshold=2**30), 64, 64) for k in range(100)]
+        [reference.kept(settings(drop_threshold=2**30), State(steps=k), 64, 64) for k in range(100)]
     )
     centred = (masks - 0.75) / np.sqrt(0.75 * 0.25)
     limit = 4 / np.sqrt(masks.size)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from numbann import SGD, Adam, Network
-from numbann.kernels.cpu import backend, launcher, trainer
+from numbann.kernels.cpu.host import jobs, launcher, trainer
 from tests.problems import assert_close, problem
 
 
@@ -38,9 +38,7 @@ def test_validation_counts_towards_a_slice(monkeypatch):
     assert budgets[0] < 100 * 50
 
 
-def test_a_batch_that_outlasts_a_slice_reports_each_epoch_once(monkeypatch):
-    monkeypatch.setattr(trainer, "STRETCH_WORK", 1)
-    monkeypatch.setattr(trainer, "cut_up", trainer.cut_up.__wrapped__)
+def test_a_batch_that_outlasts_a_slice_reports_each_epoch_once(monkeypatch, short_chunks):
     monkeypatch.setattr("numbann.progress.Pace.size", 1)
     net, _, X, y, _ = problem("cpu", [4, 16, 2], 9000)
     done = []
@@ -50,10 +48,12 @@ def test_a_batch_that_outlasts_a_slice_reports_each_epoch_once(monkeypatch):
 
 def test_one_member_on_many_rows_goes_in_several_launches(monkeypatch):
     net, reference, X, y, _ = problem("cpu", [4, 17, 3], 90_001)
-    launches, run = [], launcher.Kernel.run
-    monkeypatch.setattr(backend, "TASK_WORK", 10**4)
+    launches, run = [], launcher.Launcher.launch
+    monkeypatch.setattr(jobs, "TASK_WORK", 10**4)
     monkeypatch.setattr(
-        launcher.Kernel, "run", lambda k, *rest: launches.append(k.name) or run(k, *rest)
+        launcher.Launcher,
+        "launch",
+        lambda k, *rest: launches.append(k.kernel.function.__name__) or run(k, *rest),
     )
     assert_close(net.forward(X), reference.forward(X), "float32")
     assert_close(net.score(X, y).loss, reference.score(X, y).loss, "float32")

@@ -1,6 +1,9 @@
 """The compile cache, on a copy of the package."""
 
+import itertools
+import os
 import shutil
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,10 +15,10 @@ DRAW = """
     import sys
     sys.path.insert(0, sys.argv[1])
     import numbann
-    from numbann.kernels.cpu.compiler import _loaded
+    from numbann.kernels.cpu.compiling.decorators import dispatchers
     assert numbann.__file__.startswith(sys.argv[1])
     print(numbann.Network([1, 2], dtype=sys.argv[2]).sample(1, random_state=0).sum())
-    print(len(_loaded[0].stats.cache_hits))
+    print(int(all(each.stats.cache_hits for each in dispatchers)))
 """
 
 
@@ -47,9 +50,37 @@ def test_an_edit_to_any_kernel_source_is_compiled(site):
 
 
 def test_nowhere_to_write(site):
-    blocker = site / "numbann/kernels/cpu/__pycache__"
-    blocker.touch()  # a file in the folder's place stops even a superuser
+    for folder in [site / "numbann/kernels/cpu", *site.glob("numbann/kernels/cpu/*/")]:
+        blocker = folder / "__pycache__"
+        blocker.touch()  # a file in the folder's place stops even a superuser
     assert draw(site, HOME=blocker, XDG_CACHE_HOME=blocker) == (expected(), False)
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut": lambda data: data[: len(data) // 2],
+    "zeros": lambda data: bytes(len(data)),
+}
+
+
+def test_damaged_files_cost_one_compile(site):
+    draw(site)
+    for suffix, damage in itertools.product(("nbi", "nbc"), DAMAGE.values()):
+        paths = [*site.rglob(f"*.{suffix}")]
+        assert paths
+        for path in paths:
+            path.write_bytes(damage(path.read_bytes()))
+        assert draw(site) == (expected(), False)
+    assert draw(site) == (expected(), True)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_a_full_disk(site):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n"
+    script = limit + textwrap.dedent(DRAW)
+    printed = python("-B", "-c", script, str(site), "float32", NUMBA_CACHE_DIR="")
+    assert printed.split() == [expected(), "0"]
+    assert not [*site.rglob("*.nbc")]
 
 
 def test_processes_compile_into_one_empty_cache(site):

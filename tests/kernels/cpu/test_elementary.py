@@ -2,29 +2,35 @@
 
 import numpy as np
 import pytest
-from numba import from_dtype, njit, types
+from numba import njit
 
-from numbann.kernels.cpu import elementary, simd
-from numbann.kernels.cpu.compiler import routine
-from numbann.kernels.cpu.pointers import PointerType
+from numbann.kernels.cpu.compiling.decorators import kernel
+from numbann.kernels.cpu.compiling.routines import routine
+from numbann.kernels.cpu.vector import elementary, simd
+from numbann.kernels.records import Reals
 
 NAMES = ["exp", "expm1", "log", "log1p", "tanh"]
 MOST_ULPS = 4
 
 
 @routine
-def apply(code, values, count):
+def apply(code: simd.Value, values: simd.Pointer, count: simd.Value) -> None:
     for name in simd.cases(code, NAMES):
         for offset, lanes, mask in simd.vectors(count, values.lanes):
             at = values + offset
             at.store(getattr(elementary, name)(at.load(lanes, mask)), mask)
 
 
+@kernel
+@njit(parallel=True)
+def apply_to_array(code: int, values: Reals, count: int) -> None:
+    apply(code, values, count)
+
+
 @pytest.fixture(scope="module", params=["float32", "float64"])
 def compiled(request):
     dtype = np.dtype(request.param)
-    kernel = njit(lambda code, values, count: apply(code, values, count))
-    return dtype, kernel.compile((types.int64, PointerType(from_dtype(dtype)), types.int64))
+    return dtype, apply_to_array.serial(dtype)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -7,7 +7,6 @@ import pytest
 from scipy import sparse
 
 from numbann import SGD
-from numbann.kernels.cpu import trainer
 from tests.problems import DTYPES, assert_close, problem
 
 LAYOUTS = {
@@ -59,9 +58,7 @@ def test_sparse_rows(sizes, bias):
             assert_close(history, expected, "float64")
 
 
-def test_shards_parts_and_stretches_of_a_large_batch(monkeypatch):
-    monkeypatch.setattr(trainer, "STRETCH_WORK", 1)
-    monkeypatch.setattr(trainer, "cut_up", trainer.cut_up.__wrapped__)
+def test_shards_and_chunks_of_a_large_batch(monkeypatch, short_chunks):
     net, reference, X, y, weight = problem("cpu", [70, 130, 5], 9001, 0, True, dtype="float64")
     assert_close(*(each.loss_and_gradient(X, y, weight)[1] for each in (net, reference)), "float64")
 
@@ -113,3 +110,14 @@ def test_shapes_with_a_plan_of_their_own(sizes, activation, rows, dtype, bias):
         == losses.min()
         == net.score(X, y).loss
     )
+
+
+@pytest.mark.parametrize("name", ["cpu", "numpy"])
+def test_a_sparse_row_of_no_weight_has_no_effect(name):
+    net, _, X, y, weight = problem(name, [6, 9, 9, 3], 50, weighted=True)
+    weight[3] = 0
+    expected = net.loss_and_gradient(sparse.csr_array(X), y, weight)
+    X[3] = 3e38
+    loss, gradient = net.loss_and_gradient(sparse.csr_array(X), y, weight)
+    assert loss == expected[0]
+    np.testing.assert_array_equal(gradient, expected[1])

@@ -20,7 +20,7 @@ def test_agreement_under_guard(name):
     condition, environment = TARGETS[name]
     script = f"""
         import pytest
-        from numbann.kernels.cpu import target
+        from numbann.kernels.cpu.vector import target
         assert {condition}
         tests = ["tests/agreement", "tests/kernels/cpu/test_paths.py"]
         options = ["-qx", "-p", "tests.guards", "-p", "no:cacheprovider"]

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 from numbann import MLPClassifier, MLPRegressor
-from numbann.kernels.cpu.trainer import CpuTrainer
+from numbann.kernels.cpu.host.trainer import CpuTrainer
 
 
 def regressor(**settings):

@@ -1,16 +1,25 @@
 """The primitives of the shared formulas on SIMD values: Numba vectorises no `exp` or `log`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from numbann.kernels import primitives
-from numbann.kernels.cpu import simd
-from numbann.kernels.cpu.simd import INDEX, SINGLE, WORD, Value, constant, maximum, minimum, select
+from numbann.kernels import formulas, primitives
+from numbann.kernels.cpu.vector import simd
+from numbann.kernels.cpu.vector.simd import (
+    INDEX,
+    SINGLE,
+    WORD,
+    Value,
+    constant,
+    maximum,
+    minimum,
+    select,
+)
 
 # log(2) in two parts, of which the first has so few bits that its multiples are exact.
 LOG2_HIGH, LOG2_LOW = 0.693145751953125, 1.4286068203094173e-06
@@ -100,6 +109,7 @@ def convert(kind: Any, value: Any) -> Value:
     return value.to(kind) if isinstance(value, Value) else constant(value, kind)
 
 
+@cache
 def over(kind: Any, module: ModuleType) -> Any:
     """The shared formulas or the generator, working on SIMD values of this real type."""
     supplied = {
@@ -115,3 +125,8 @@ def over(kind: Any, module: ModuleType) -> Any:
         "multiply_wide": multiply_wide,
     }
     return primitives.bind(module, supplied)
+
+
+def bound(kind: Any, formula: Callable[..., Any]) -> Any:
+    """One of the shared formulas, working on SIMD values of this real type."""
+    return getattr(over(kind, formulas), formula.__name__)

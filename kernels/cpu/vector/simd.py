@@ -1,9 +1,9 @@
 """The SIMD layer: Python operators and control flow that emit LLVM vector code.
 
-A `routine` (see `compiler`) runs once, at compile time, on `Value`s. Python's own loops and `if`s
-therefore unroll and specialise, while `loop`, `when` and `cases` happen at run time. Scalars and
-Python numbers spread over the lanes of any vector that they meet. A vector may be several registers
-wide, and LLVM splits it.
+A routine (see `compiling.routines`) runs once, at compile time, on `Value`s. Python's own loops and
+`if`s therefore unroll and specialise, while `loop`, `when` and `cases` happen at run time. Scalars
+and Python numbers spread over the lanes of any vector that they meet. A vector may be several
+registers wide, and LLVM splits it.
 """
 
 import operator
@@ -14,7 +14,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from numbann.kernels.cpu import target
+from numbann.kernels.cpu.vector import target
 
 FLAG, BYTE, WORD, INDEX = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 SINGLE, DOUBLE = ir.FloatType(), ir.DoubleType()
@@ -169,6 +169,10 @@ class Value:
     def sum(self) -> "Value":
         return Value(builder().extract_element(self.narrowed(1).raw, WORD(0)))
 
+    def any(self) -> "Value":
+        """Whether a vector of flags has one that is set."""
+        return Value(builder().bitcast(self.raw, ir.IntType(self.lanes))) != 0
+
 
 def index(number: Value | int) -> Value:
     return number if isinstance(number, Value) else constant(number, INDEX)
@@ -263,14 +267,14 @@ class Variable:
         builder().store(new.raw, self._slot)
 
 
-def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
-    """A run-time `range` with a positive step, which LLVM leaves as written."""
+def loop(start: Value | int, stop: Value | int, stride: Value | int = 1) -> Iterator[Value]:
+    """A run-time `range` with a positive stride, which LLVM leaves as written."""
     code, counter, stop = builder(), Variable(index(start)), index(stop)
     body, after = code.append_basic_block("loop"), code.append_basic_block("after")
     code.cbranch((counter.value < stop).raw, body, after)
     code.position_at_end(body)
     yield counter.value
-    counter.value += step
+    counter.value += stride
     back = code.cbranch((counter.value < stop).raw, body, after)
     module = code.module
     hints = [
@@ -280,6 +284,17 @@ def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterat
     node = ir.MDValue(module, hints, name=str(len(module.metadata)))
     node.operands = (node, *hints)  # a loop's metadata starts with itself
     back.set_metadata("llvm.loop", node)
+    code.position_at_end(after)
+
+
+def repeat_while(condition: Callable[[], Value]) -> Iterator[None]:
+    """A run-time `while`: yields once, for the code of its body."""
+    code = builder()
+    body, after = code.append_basic_block("while"), code.append_basic_block("after")
+    code.cbranch(condition().raw, body, after)
+    code.position_at_end(body)
+    yield
+    code.cbranch(condition().raw, body, after)
     code.position_at_end(after)
 
 

@@ -1,14 +1,20 @@
-"""Matrix products in register tiles. One routine serves every pass, in either layout."""
+"""View products in register tiles. One routine serves every pass, in either layout.
+
+A tile is a small part of the result whose sums stay in registers until they are whole. Its rows are
+called lines, since they need not be rows of X.
+"""
 
 from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
 from numbann.kernels import formulas
-from numbann.kernels.cpu import simd, target
-from numbann.kernels.cpu.compiler import routine
-from numbann.kernels.cpu.elementary import over
-from numbann.kernels.cpu.simd import Value, Variable, constant, loop, select, when
+from numbann.kernels.cpu.compiling.pointers import Integer
+from numbann.kernels.cpu.compiling.routines import routine
+from numbann.kernels.cpu.vector import simd, target
+from numbann.kernels.cpu.vector.elementary import over
+from numbann.kernels.cpu.vector.simd import Value, Variable, constant, loop, select, when
+from numbann.kernels.records import Reals
 
 # What becomes of a finished sum. The last two multiply it by the slope of an activation: one that
 # has been stored at the gate, or ReLU's, found from its output there.
@@ -23,30 +29,30 @@ DOT_TILES = ((4, (3, 2, 1)), (2, (4, 1)), (1, (4, 1)))
 SLAB_BYTES = 384
 
 
-class Matrix(NamedTuple):
-    """Element (i, j) is at `at + i * down + j * across`."""
+class View(NamedTuple):
+    """A matrix whose element (i, j) is at `at + i * row_stride + j * column_stride`."""
 
-    at: Any
-    down: Any
-    across: Any
+    at: Reals
+    row_stride: Integer
+    column_stride: Integer
 
 
 class Product(NamedTuple):
-    """c (m x n) = finish(bias + a (m x k) @ b (k x n)). `gate` has the steps of c."""
+    """c (m x n) = finish(bias + a (m x k) @ b (k x n)). `gate` has the strides of c."""
 
-    c: Matrix
-    a: Matrix
-    b: Matrix
-    m: Any
-    n: Any
-    k: Any
-    bias: Matrix  # null for none; `across` is 0 or 1
-    finish: Any
-    gate: Any
+    c: View
+    a: View
+    b: View
+    m: Integer
+    n: Integer
+    k: Integer
+    bias: View  # null for none; its column stride is 0 or 1
+    finish: Integer
+    gate: Reals
 
 
-def address(matrix: Matrix, i: Any, j: Any) -> Any:
-    return matrix.at + (matrix.down * i + matrix.across * j)
+def address(view: View, i: Any, j: Any) -> Any:
+    return view.at + (view.row_stride * i + view.column_stride * j)
 
 
 def spans(done: Variable, total: Value, size: int) -> Iterator[Value]:
@@ -58,9 +64,13 @@ def spans(done: Variable, total: Value, size: int) -> Iterator[Value]:
 
 def finish(p: Product, i: Value, j: Value, sums: list[list[Variable]], mask: Value | None) -> None:
     """Write a tile whose lines are lists of vectors."""
-    rules, lanes, corner = over(p.c.at.kind, formulas), sums[0][0].value.lanes, p.c.down * i + j
+    rules, lanes, corner = (
+        over(p.c.at.kind, formulas),
+        sums[0][0].value.lanes,
+        p.c.row_stride * i + j,
+    )
     places = [
-        (corner + p.c.down * line + part * lanes, total)
+        (corner + p.c.row_stride * line + part * lanes, total)
         for line, parts in enumerate(sums)
         for part, total in enumerate(parts)
     ]
@@ -86,24 +96,25 @@ def finish(p: Product, i: Value, j: Value, sums: list[list[Variable]], mask: Val
 
 
 def broadcast_tile(p: Product, i: Value, j: Value, lines: int, width: int, mask: Any) -> None:
-    """Columns lie in the lanes: a step multiplies a line of b by a value of a for each line."""
+    """Columns lie in the lanes: each term multiplies a line of b by a value of a for each line."""
     lanes, kind = p.c.at.lanes, p.c.at.kind
     sums = [[Variable(constant(0, kind, lanes)) for _ in range(width)] for _ in range(lines)]
     with when(p.bias.at.exists):
-        for per_line in simd.either(p.bias.across == 0):
+        for per_line in simd.either(p.bias.column_stride == 0):
             for line, part in product(range(lines), range(width)):
                 if per_line:
-                    sums[line][part].value = p.bias.at[p.bias.down * (i + line)].spread(lanes)
+                    sums[line][part].value = p.bias.at[p.bias.row_stride * (i + line)].spread(lanes)
                 else:
                     start = address(p.bias, i + line, 0) + j + part * lanes
                     sums[line][part].value = start.load(lanes, mask)
-    for step in loop(0, p.k):
+    for term in loop(0, p.k):
         row = [
-            (p.b.at + p.b.down * step + j + part * lanes).load(lanes, mask) for part in range(width)
+            (p.b.at + p.b.row_stride * term + j + part * lanes).load(lanes, mask)
+            for part in range(width)
         ]
-        column = address(p.a, i, step)
+        column = address(p.a, i, term)
         for line in range(lines):
-            factor = column[p.a.down * line]
+            factor = column[p.a.row_stride * line]
             for total, values in zip(sums[line], row, strict=True):
                 total.value += factor * values
     finish(p, i, j, sums, mask)
@@ -115,7 +126,7 @@ def prefetch_next_slab(p: Product, i: Value, lines: int) -> None:
     So each strip of a large one fetches its share of the memory that comes next.
     """
     per_line = target.CACHE_LINE // simd.bytes_of(p.a.at.kind)
-    with when((p.a.down == 1) & (p.k * p.m > 256 * per_line)):
+    with when((p.a.row_stride == 1) & (p.k * p.m > 256 * per_line)):
         share = p.a.at + (p.m + i) * p.k
         for offset in loop(0, p.k * lines, per_line):
             (share + offset).prefetch()
@@ -158,10 +169,10 @@ def dot_tile(p: Product, i: Value, j: Value, lines: int, columns: int) -> None:
     """The summed axis lies in the lanes, so a narrow c wastes none."""
     lanes, kind = p.c.at.lanes, p.c.at.kind
     sums = [[Variable(constant(0, kind, lanes)) for _ in range(columns)] for _ in range(lines)]
-    for step, _, mask in simd.vectors(p.k, lanes):
-        left = [(address(p.a, i + line, 0) + step).load(lanes, mask) for line in range(lines)]
+    for term, _, mask in simd.vectors(p.k, lanes):
+        left = [(address(p.a, i + line, 0) + term).load(lanes, mask) for line in range(lines)]
         for column in range(columns):
-            right = (address(p.b, 0, j + column) + step).load(lanes, mask)
+            right = (address(p.b, 0, j + column) + term).load(lanes, mask)
             for line in range(lines):
                 sums[line][column].value += left[line] * right
     totals = [lane_sums([total.value for total in line]) for line in sums]
@@ -178,18 +189,20 @@ def dot_product(p: Product) -> None:
                     dot_tile(p, i, j, lines, columns)
 
 
-def pick(condition: Value, yes: Matrix, no: Matrix) -> Matrix:
+def pick(condition: Value, yes: View, no: View) -> View:
     at = simd.Pointer(simd.builder().select(condition.raw, yes.at.raw, no.at.raw), yes.at.kind)
-    return Matrix(
-        at, select(condition, yes.down, no.down), select(condition, yes.across, no.across)
+    return View(
+        at,
+        select(condition, yes.row_stride, no.row_stride),
+        select(condition, yes.column_stride, no.column_stride),
     )
 
 
 def oriented(p: Product) -> Product:
     """The product, or else its transpose, so that the lines of c are contiguous."""
-    keep = p.c.across == 1
+    keep = p.c.column_stride == 1
     c, a, b, bias = (
-        pick(keep, kept, Matrix(other.at, other.across, other.down))
+        pick(keep, kept, View(other.at, other.column_stride, other.row_stride))
         for kept, other in ((p.c, p.c), (p.a, p.b), (p.b, p.a), (p.bias, p.bias))
     )
     return p._replace(c=c, a=a, b=b, m=select(keep, p.m, p.n), n=select(keep, p.n, p.m), bias=bias)

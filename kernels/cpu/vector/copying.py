@@ -1,38 +1,37 @@
 """Moves rows between the caller's arrays and a block: gathers, transposes and converts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numba import types
-
-from numbann.kernels.cpu import simd
-from numbann.kernels.cpu.compiler import returning, routine
-from numbann.kernels.cpu.pointers import Bytes, Integer
-from numbann.kernels.cpu.simd import DOUBLE, INDEX, SINGLE, Pointer, Value, Variable, constant, loop
-from numbann.kernels.cpu.target import CACHE_LINE
-from numbann.kernels.cpu.tiles import Matrix, address
-
-
-class Source(NamedTuple):
-    """A table of float32 or float64, with its steps in elements."""
-
-    at: Bytes
-    itemsize: Integer
-    row_step: Integer
-    column_step: Integer
+from numbann.kernels.cpu.compiling.pointers import Integer
+from numbann.kernels.cpu.compiling.routines import family, inline_routine, routine
+from numbann.kernels.cpu.vector import simd
+from numbann.kernels.cpu.vector.simd import (
+    DOUBLE,
+    INDEX,
+    SINGLE,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    loop,
+)
+from numbann.kernels.cpu.vector.target import CACHE_LINE
+from numbann.kernels.cpu.vector.tiles import View, address
+from numbann.kernels.records import Bytes, Doubles, Indices
 
 
 class Rows(NamedTuple):
-    """`count` rows: those in `picks`, or if that is null, those from `first` on."""
+    """`count` rows from position `first` on: of `order`, or of the table if that is null."""
 
-    picks: Any
-    first: Any
-    count: Any
+    order: Indices
+    first: Integer
+    count: Integer
 
 
 def row_number(rows: Rows, row: Value) -> Value:
     number = Variable(row + rows.first)
-    with simd.when(rows.picks.exists):
-        number.value = rows.picks[row].to(INDEX)
+    with simd.when(rows.order.exists):
+        number.value = rows.order[number.value].to(INDEX)
     picked: Value = number.value
     return picked
 
@@ -56,7 +55,7 @@ def transposed(pieces: list[Value]) -> list[Value]:
 
 
 def transpose(
-    to: Matrix, source: Matrix, rows: Rows, columns: Value, poison: Variable, cold: bool
+    to: View, source: View, rows: Rows, columns: Value, poison: Variable, cold: bool
 ) -> None:
     """Fills whole vectors of rows, by repeating the last, and only the given columns."""
     lanes, kind = to.at.lanes, to.at.kind
@@ -64,7 +63,7 @@ def transpose(
     for row in loop(0, rows.count, lanes):
         numbers = [row_number(rows, simd.minimum(row + k, rows.count - 1)) for k in range(lanes)]
         starts = [address(source, number, 0) for number in numbers]
-        coming = address(source, simd.select(rows.picks.exists, numbers[0], numbers[-1] + 1), 0)
+        coming = address(source, simd.select(rows.order.exists, numbers[0], numbers[-1] + 1), 0)
         for column, _, mask in simd.vectors(columns, group):
             # A processor sees no pattern in several rows at once, so fetch the next ones in order.
             for offset in range(0, lanes * group if cold else 0, per_line):
@@ -86,15 +85,15 @@ def copy_line(to: Pointer, source: Pointer, count: Value, poison: Variable, cold
         (to + offset).store(values)
 
 
-def copy_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value, cold: bool = False) -> Value:
+def copy_rows(to: View, source: View, rows: Rows, columns: Value, cold: bool = False) -> Value:
     """Write the rows of `source` as the columns of `to`, which is padded.
 
     A `cold` source is unlikely to be in cache. Returns 0, or NaN if a value is not finite.
     """
     poison = Variable(constant(0, to.at.kind, to.at.lanes))
-    row_major, in_lanes = source.across == 1, to.across == 1
+    row_major, in_lanes = source.column_stride == 1, to.column_stride == 1
     for way in simd.branches(
-        in_lanes & (source.down == 1) & ~rows.picks.exists,
+        in_lanes & (source.row_stride == 1) & ~rows.order.exists,
         ~in_lanes & row_major,
         row_major & (rows.count > 2) & (columns > 1),
     ):
@@ -111,32 +110,36 @@ def copy_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value, cold: bool
                     copy_line(address(to, 0, row), start, columns, poison, False)
                     continue
                 for column in loop(0, columns):
-                    value = start[source.across * column].to(to.at.kind)
+                    value = start[source.column_stride * column].to(to.at.kind)
                     poison.value += value * 0.0
                     address(to, column, row).store(value)
     return poison.value.sum()
 
 
-@returning(types.int64)
-def load_features(to: Matrix, source: Source, rows: Rows, columns: Value) -> Value:
-    """`copy_rows` from either dtype. Returns 1 if a value is not finite in the block's, else 0."""
-    poison = Variable(constant(0, to.at.kind))
-    for single in simd.either(source.itemsize == 4):
-        at = source.at.view(SINGLE if single else DOUBLE)
-        table = Matrix(at, source.row_step, source.column_step)
-        poison.value = copy_rows(to, table, rows, columns, cold=True)
-    return (poison.value != 0.0).to(INDEX)
+@family
+def load_features(
+    dtype: str,
+    to: View,
+    X: Bytes,
+    row_stride: Value,
+    column_stride: Value,
+    rows: Rows,
+    columns: Value,
+) -> Value:
+    """`copy_rows` from an X of this dtype. Returns 1 if a value is not finite in the block's."""
+    table = View(X.view({"float32": SINGLE, "float64": DOUBLE}[dtype]), row_stride, column_stride)
+    return (copy_rows(to, table, rows, columns, cold=True) != 0.0).to(INDEX)
 
 
 @routine
-def load_rows(to: Matrix, source: Matrix, rows: Rows, columns: Value) -> None:
+def load_rows(to: View, source: View, rows: Rows, columns: Value) -> None:
     copy_rows(to, source, rows, columns)
 
 
 @routine
-def copy_exactly(to: Matrix, source: Matrix, m: Value, n: Value) -> None:
+def copy_exactly(to: View, source: View, m: Value, n: Value) -> None:
     """For a matrix that has no padding: in vectors if it can be, else the longer axis innermost."""
-    contiguous = (to.across == 1) & (source.across == 1) & (n >= to.at.lanes)
+    contiguous = (to.column_stride == 1) & (source.column_stride == 1) & (n >= to.at.lanes)
     for way in simd.branches(contiguous, n > 4 * m):
         for outer in loop(0, n if way == 2 else m):
             if way == 0:
@@ -150,22 +153,28 @@ def copy_exactly(to: Matrix, source: Matrix, m: Value, n: Value) -> None:
                 address(to, i, j).store(address(source, i, j)[0])
 
 
-@returning(types.int64)
+@inline_routine
+def only_if(condition: Value, at: Pointer) -> Pointer:
+    """The pointer, or else a null one."""
+    return Pointer(simd.builder().select((condition != 0).raw, at.raw, at.raw.type(None)), at.kind)
+
+
+@inline_routine
 def lanes_of(at: Pointer) -> Value:
     return simd.index(at.lanes)
 
 
-@routine
-def fill_ones(to: Pointer, step: Value, count: Value) -> None:
-    for contiguous in simd.either(step == 1):
+@inline_routine
+def fill_ones(to: Pointer, stride: Value, count: Value) -> None:
+    for contiguous in simd.either(stride == 1):
         lanes = to.lanes if contiguous else 0
         for k in loop(0, count, max(lanes, 1)):
-            (to + step * k).store(constant(1, to.kind, lanes))
+            (to + stride * k).store(constant(1, to.kind, lanes))
 
 
-@returning(types.float64, types.float64)
-def extremes(values: Pointer, count: Value) -> tuple[Value, Value]:
-    """The lowest and the highest value, both NaN if one is not finite."""
+@routine
+def find_extremes(values: Pointer, count: Value, out: Doubles) -> None:
+    """Write the lowest and the highest value, both NaN if one is not finite."""
     lanes = 2 * values.lanes
     low, high, poison = (Variable(values[0].spread(lanes) * factor) for factor in (1.0, 1.0, 0.0))
     for offset, _, mask in simd.vectors(count, lanes):
@@ -175,4 +184,4 @@ def extremes(values: Pointer, count: Value) -> tuple[Value, Value]:
         poison.value += found * 0.0
     fault = poison.value.sum()
     lowest, highest = low.value.narrowed(1, simd.minimum), high.value.narrowed(1, simd.maximum)
-    return (lowest.sum() + fault).to(DOUBLE), (highest.sum() + fault).to(DOUBLE)
+    out[0], out[1] = (lowest.sum() + fault).to(DOUBLE), (highest.sum() + fault).to(DOUBLE)

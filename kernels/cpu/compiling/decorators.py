@@ -1,0 +1,155 @@
+"""The decorators of kernels and passes. A function's annotations are its signature.
+
+Each function is compiled and cached alone, once for each dtype, and its callers get only its
+address. An ordinary Numba call would copy the callee's code into the caller and optimise it again,
+at every level of calls and several times under a `prange`.
+"""
+
+import dis
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any, TypeVar, cast, get_type_hints
+
+import numpy as np
+from llvmlite import binding
+from numba import from_dtype, njit
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+from numbann.kernels.caching import compile_cached, renamed
+from numbann.kernels.cpu.compiling.pointers import numba_type
+from numbann.kernels.cpu.vector import target
+
+# Nothing allocates or raises. Of fast-math, only contraction keeps NaN intact.
+OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
+NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+dispatchers: list[Any] = []  # machine code lives only as long as its dispatcher
+
+
+def compile_function(function: Any, label: str, signature: Any, **options: Any) -> Any:
+    """A dispatcher for one signature, from the cache if it is there."""
+    processor = repr((target.NAME, target.FEATURES, target.REGISTER_BYTES))
+    copy = renamed(function, f"{label}_{hashlib.sha256(processor.encode()).hexdigest()[:8]}")
+    dispatchers.append(compile_cached(lambda: njit(**OPTIONS | options)(copy), signature))
+    return dispatchers[-1]
+
+
+def with_globals(function: Any, names: dict[str, Any]) -> Any:
+    """A copy that sees these names. Unlike a closure's variables, they do not defeat the cache."""
+    return FunctionType(function.__code__, function.__globals__ | names)
+
+
+class Compiled:
+    """A function that is compiled for each dtype. Numba sees a stand-in in each of its callers."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self.stand_in = cache(self.make_stand_in)
+
+    def signature(self, dtype: np.dtype[Any]) -> Any:
+        hints = get_type_hints(self.function, include_extras=True)
+        result, *arguments = hints.pop("return"), *hints.values()
+        real = from_dtype(dtype)
+        return numba_type(result, real)(*(numba_type(each, real) for each in arguments))
+
+    def linked(self, dtype: np.dtype[Any]) -> Any:
+        """The Python function, with a stand-in for each compiled function that it names."""
+        code, scope = dis.get_instructions(self.function), self.function.__globals__
+        names = {each.argval for each in code if each.opname == "LOAD_GLOBAL"}
+        callees = {name: scope[name] for name in names if isinstance(scope.get(name), Compiled)}
+        return with_globals(self.function, {n: c.stand_in(dtype) for n, c in callees.items()})
+
+    def make_stand_in(self, dtype: np.dtype[Any]) -> Any:
+        """An ordinary Numba function, whose code is copied into each caller."""
+        return njit(forceinline=True, **NO_WRAPPERS, **OPTIONS)(self.linked(dtype))
+
+    def declare(self, dtype: np.dtype[Any], address: int) -> str:
+        """A symbol for the address. The linker fills it in, also in code from the cache."""
+        symbol = f"{self.function.__module__}.{self.function.__name__}.{dtype}"
+        binding.add_symbol(symbol, address)
+        return symbol
+
+    def as_intrinsic(self, result: Any, emit: Callable[..., Any]) -> Any:
+        """A stand-in with this function's arguments, for whose calls `emit` writes the code."""
+
+        def typer(_: Any, *given: Any) -> Any:
+            return result(*given), emit
+
+        first = inspect.Parameter("_", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        parameters = inspect.signature(self.function).parameters.values()
+        vars(typer)["__signature__"] = inspect.Signature([first, *parameters])
+        typer.__name__ = self.function.__name__
+        return intrinsic(typer)
+
+
+class Pass(Compiled):
+    def make_stand_in(self, dtype: np.dtype[Any]) -> Any:
+        declared = self.signature(dtype)
+        result, kinds = declared.return_type, declared.args
+        dispatcher = compile_function(self.linked(dtype), dtype.name, declared, **NO_WRAPPERS)
+        compiled = dispatcher.overloads[kinds]
+        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        symbol = self.declare(dtype, address)
+
+        def emit_call(context: Any, code: Any, given: Any, arguments: Any) -> Any:
+            triples = zip(arguments, given.args, kinds, strict=True)
+            values = [context.cast(code, *triple) for triple in triples]
+            kind = context.call_conv.get_function_type(result, kinds)
+            callee = cgutils.get_or_insert_function(code.module, kind, symbol)
+            return context.call_conv.call_function(code, callee, result, kinds, values)[1]
+
+        return self.as_intrinsic(result, emit_call)
+
+
+class Kernel(Compiled):
+    """The entry points for Python, which check no types."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(dispatcher.py_func)
+        self.options = {"parallel": dispatcher.targetoptions["parallel"]}
+        self.entry_point = cache(self._compile)
+
+    def parallel(self, dtype: np.dtype[Any]) -> Any:
+        return self.entry_point(dtype, "parallel")
+
+    def serial(self, dtype: np.dtype[Any]) -> Any:
+        """Without `parallel=True` a prange is a range, and the threading layer is never touched."""
+        return self.entry_point(dtype, "serial")
+
+    def _compile(self, dtype: np.dtype[Any], form: str) -> Any:
+        signature, options = self.signature(dtype), self.options if form == "parallel" else {}
+        dispatcher = compile_function(
+            self.linked(dtype),
+            f"{dtype}_{form}",
+            signature,
+            nogil=True,
+            no_cfunc_wrapper=True,
+            **options,
+        )
+        return dispatcher.compile(signature)
+
+
+def kernel(dispatcher: Any) -> Kernel:
+    """Compile this `@njit(parallel=True)` function on first use, and cache it."""
+    return Kernel(dispatcher)
+
+
+def by_address(function: Function) -> Function:
+    """A pass: Numba code on numbers, pointers and records."""
+    return cast(Function, Pass(function))
+
+
+def inlined(function: Function) -> Function:
+    """A pass that is too short to be worth a call, or has one caller."""
+    return cast(Function, Compiled(function))
+
+
+def share(*rules: Any) -> None:
+    """Let passes call these plain Python functions."""
+    for rule in rules:
+        register_jitable(forceinline=True, **OPTIONS)(rule)

@@ -1,0 +1,1 @@
+"""Python that plans a call, prepares its job and launches the kernel. None of it is compiled."""

@@ -1,0 +1,145 @@
+"""The backend interface on the CPU: each method finds its job, and launches its kernel."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbann.kernels.cpu import scan
+from numbann.kernels.cpu.compiling.decorators import Kernel
+from numbann.kernels.cpu.evaluate import evaluate
+from numbann.kernels.cpu.forward import forward
+from numbann.kernels.cpu.gradient import gradient
+from numbann.kernels.cpu.host import jobs
+from numbann.kernels.cpu.host.launcher import AnyJob, Launcher
+from numbann.kernels.cpu.host.trainer import CpuTrainer
+from numbann.kernels.cpu.sample import SampleJob, move_center, sample
+from numbann.kernels.cpu.vector.draws import Noise
+from numbann.kernels.interface import Backend, Forward, NonFiniteError
+from numbann.kernels.model import Array, Model, aligned_empty, allocate
+from numbann.kernels.operands import (
+    MAX_ROWS,
+    Data,
+    Draws,
+    Matrix,
+    Scores,
+    Sparse,
+    extremes,
+    key_words,
+)
+from numbann.kernels.steps import Coefficients
+
+FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
+MOST_JOBS = 64  # that a backend keeps prepared
+NO_NOISE = Noise()
+
+
+def noise_of(draws: Draws) -> Noise:
+    noise = Noise.from_buffer_copy(NO_NOISE)  # several times as quick as the constructor
+    noise.key0, noise.key1 = key_words(draws.key)
+    noise.start, noise.normal, noise.mirrored = draws.start, draws.normal, draws.mirrored
+    return noise
+
+
+class CpuBackend(Backend):
+    trainer = CpuTrainer
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._inputs = model.sizes[0]
+        self._launchers: dict[tuple[Any, ...], Launcher[Any]] = {}  # by the shape of the call
+
+    def _prepare(self, key: tuple[Any, ...], kernel: Kernel, job: AnyJob) -> Launcher[AnyJob]:
+        if len(self._launchers) >= MOST_JOBS:
+            self._launchers.clear()
+        self._launchers[key] = launcher = Launcher(kernel, self.model.dtype, job)
+        return launcher
+
+    def _launcher(
+        self, kernel: Kernel, make_job: Callable[..., AnyJob], X: Matrix, *details: Any
+    ) -> tuple[Launcher[AnyJob], Array]:
+        """For a kernel that reads rows, with the array that it takes as X."""
+        if type(X) is Sparse:  # whose job points to its indices, and so is not kept
+            if not self.all_finite(X):
+                raise NonFiniteError.of("X", self.model.dtype)
+            return Launcher(kernel, self.model.dtype, make_job(self.model, X, *details)), X.values
+        key = kernel, X.shape, X.strides, X.dtype, details
+        launcher = self._launchers.get(key)
+        return launcher or self._prepare(key, kernel, make_job(self.model, X, *details)), X
+
+    def _sampler(self, kernel: Kernel, count: int) -> Launcher[SampleJob]:
+        key = kernel, count
+        launcher = self._launchers.get(key)
+        return launcher or self._prepare(
+            key, kernel, jobs.sample_job(self.model, count, kernel is move_center)
+        )
+
+    def takes_as_it_is(self, X: Array) -> bool:
+        shape = X.shape
+        fits = 0 < len(shape) <= 2 and shape[-1] == self._inputs and 0 < shape[0] <= MAX_ROWS
+        return fits and X.dtype in FLOATS and X.flags.forc
+
+    def extremes(self, values: Array) -> tuple[float, float]:
+        if values.size > scan.SPAN:
+            job = jobs.scan_job(values.size, values.dtype)
+            of_spans = np.empty((job.tasks, 2))
+            Launcher(scan.scan, values.dtype, job).run(values, values.size, of_spans)
+            values = of_spans
+        return extremes(values)
+
+    def forward(self, params: Array, X: Matrix, out: Array | None = None) -> Array:
+        return self.prepare_forward(params, X)(params, X.values if type(X) is Sparse else X, out)
+
+    def prepare_forward(self, params: Array, X: Matrix) -> Forward:
+        launcher, _ = self._launcher(forward, jobs.forward_job, X, math.prod(params.shape[:-1]))
+        shape, dtype, run = (
+            self.model.output_shape(params.shape, X.shape),
+            launcher.dtype,
+            launcher.run,
+        )
+        small = launcher.is_small
+
+        def prepared(params: Array, X: Array, out: Array | None) -> Array:
+            if out is None:
+                out = (
+                    np.empty(shape, dtype) if small else allocate(shape, dtype, "the output for X")
+                )
+            run(params, X, out)
+            return out
+
+        return prepared
+
+    def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
+        center: Any
+        if type(candidates) is Draws:
+            count, center, scale = candidates.count, candidates.center, candidates.scale
+            noise = noise_of(candidates)
+        else:
+            count, center, scale, noise = len(candidates), candidates, None, None
+        launcher, X = self._launcher(evaluate, jobs.evaluate_job, data.X, count, noise is not None)
+        scores = np.empty((2 * launcher.job.segments, count))
+        launcher.run(center, scale, noise, X, data.y, data.weight, data.total_weight, scores)
+        if len(scores) > 2:
+            scores = scores[:2].copy()  # which lets the segments' sums go
+        return Scores(scores[0], scores[1])
+
+    def sample(self, candidates: Matrix | Draws, out: Array) -> None:
+        if type(candidates) is Draws:
+            launcher = self._sampler(sample, candidates.count)
+            launcher.run(candidates.center, candidates.scale, noise_of(candidates), out)
+        else:
+            out[...] = candidates
+
+    def move_center(self, draws: Draws, weights: Array, moments: Array, step: Coefficients) -> None:
+        launcher = self._sampler(move_center, len(weights))
+        launcher.run(draws.center, draws.scale, noise_of(draws), weights, moments, step)
+
+    def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
+        launcher, X = self._launcher(gradient, jobs.gradient_job, data.X)
+        job, dtype = launcher.job, launcher.dtype
+        shards, size = job.shards, job.shards * job.shard_stride
+        gradients = np.empty(len(params), dtype) if shards == 1 else aligned_empty(size, dtype)
+        totals, losses = np.empty(size) if job.has_totals else None, np.empty(shards)
+        launcher.run(params, X, data.y, data.weight, data.total_weight, gradients, totals, losses)
+        return losses.item(0), gradients if shards == 1 else gradients[: len(params)].copy()

@@ -1,0 +1,250 @@
+"""Cuts a call's work into tasks, and prepares the job that tells a kernel of them.
+
+What is summed with what follows from the shape of the problem alone. The number of threads may only
+change who does which sum.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from numbann.kernels.cost import nonzeros_per_row, row_cost
+from numbann.kernels.cpu import scan
+from numbann.kernels.cpu.evaluate import EvaluateJob
+from numbann.kernels.cpu.forward import ForwardJob
+from numbann.kernels.cpu.gradient import GradientJob
+from numbann.kernels.cpu.host.launcher import scratch_bytes
+from numbann.kernels.cpu.host.plans import (
+    OUTPUTS,
+    SCORES,
+    TRAINING,
+    VALIDATION,
+    WIDEST_VECTOR,
+    Use,
+    is_narrow,
+    line_stride,
+    make_plan,
+    round_up,
+)
+from numbann.kernels.cpu.host.threads import PARALLEL_WORK
+from numbann.kernels.cpu.passes.block import NOWHERE, Features, Plan
+from numbann.kernels.cpu.passes.member import TrainingPlan
+from numbann.kernels.cpu.passes.workers import Job
+from numbann.kernels.cpu.sample import SampleJob
+from numbann.kernels.cpu.vector.copying import load_features
+from numbann.kernels.folding import plan_folding
+from numbann.kernels.generator import GROUP
+from numbann.kernels.model import Model
+from numbann.kernels.operands import Matrix, Sparse
+
+# Work counts multiply-adds.
+TASK_WORK = 10**9  # the most in a task
+LAUNCH_TASKS = 4  # of that size for each thread, between which Python sees Ctrl-C
+NOISE_COST = 64  # of one random number
+SCAN_COST = 4  # of looking at one value
+
+MOST_SEGMENTS = 64  # unless they would be longer than a task
+TASKS_PER_THREAD = 8  # so that the threads end at about the same time
+LARGEST_GROUP = 30  # candidates: a whole number of tiles
+GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
+LEAST_SHARING = 4  # candidates that repay sharing the tiles of a narrow first layer
+SAMPLE_SPAN = 1024 * GROUP  # parameters in a task that writes candidates
+NOISE_SPAN = 16 * GROUP  # ... and in one that adds up the noise of them all
+
+SHARD_WORK = 30_000  # the least of a forward pass that is worth a task
+HALF_BATCH_ROWS = 16  # the fewest in each of two shards
+SHARD_ROWS = 128  # beyond two shards, the fewest that repay another copy of the gradient
+MOST_SHARDS = 8
+SHARDED_PARAMS = 2**21  # beyond two shards, the most in all their gradients
+GRADIENT_COST = 4  # of clearing and adding one value of a shard's gradient
+UPDATE_PARAMS = 1024  # the fewest that are worth a task
+CACHED_PARAMS = 2**16  # an update with more is cut up further than the batch is
+MOST_TASKS = 16  # in a phase of training
+CHUNK_WORK = 5e8  # of a forward pass
+LONGEST_SUM = 64  # blocks of a shard that float32 adds up well
+
+
+class Shape(NamedTuple):
+    """What the cuts depend on of an X."""
+
+    rows: int
+    nonzeros: int | None  # in a row, or None for a dense X
+
+    @classmethod
+    def of(cls, X: Matrix, rows: int | None = None) -> "Shape":
+        return cls(rows or (X.shape[-2] if len(X.shape) > 1 else 1), nonzeros_per_row(X))
+
+
+@lru_cache(maxsize=256)
+def dense_features(real: np.dtype[Any], dtype: np.dtype[Any], strides: tuple[int, ...]) -> Features:
+    row_stride, column_stride = (stride // dtype.itemsize for stride in (0, *strides)[-2:])
+    load = load_features.variant(real, dtype.name)
+    return Features(load=load, row_stride=row_stride, column_stride=column_stride)
+
+
+def features_of(X: Matrix, real: np.dtype[Any]) -> Features:
+    if type(X) is Sparse:
+        return Features(columns=X.columns, starts=X.starts)
+    return dense_features(real, X.dtype, X.strides)
+
+
+def sized(tasks: int, work: float, values: int, dtype: np.dtype[Any]) -> dict[str, Any]:
+    """The fields of a `Job` whose workers each need this many values of scratch."""
+    per_thread = max(1, int(LAUNCH_TASKS * TASK_WORK * tasks / work))
+    return {
+        "tasks": tasks,
+        "tasks_per_launch": min(tasks, numba.config.NUMBA_NUM_THREADS * per_thread),
+        "work": work,
+        "scratch_bytes": scratch_bytes(values, dtype),
+    }
+
+
+def segmented(model: Model, purpose: int, shape: Shape) -> tuple[Plan, int, int]:
+    """A plan for fixed parameters, the work of one member, and the rows in a segment."""
+    rows, nonzeros = shape
+    work = rows * row_cost(plan_folding(model, rows).layers, nonzeros)
+    segments = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
+    # Rows that would fit one block are still halved if they are work for two threads.
+    in_one_go = -(-rows // 2) if segments > 2 and rows >= 4 else rows
+    plan = make_plan(model, Use(purpose, in_one_go, nonzeros is not None, rows))
+    return plan, work, round_up(-(-rows // segments), plan.capacity)
+
+
+def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
+    shape = Shape.of(X)
+    plan, work, segment_rows = segmented(model, OUTPUTS, shape)
+    segments = -(-shape.rows // segment_rows)
+    return ForwardJob(
+        plan=plan,
+        features=features_of(X, model.dtype),
+        rows=shape.rows,
+        segment_rows=segment_rows,
+        segments=segments,
+        **sized(members * segments, members * work, plan.n_values + plan.n_folded, model.dtype),
+    )
+
+
+def evaluate_job(model: Model, X: Matrix, candidates: int, drawn: bool) -> EvaluateJob:
+    shape = Shape.of(X)
+    plan, work, segment_rows = segmented(model, SCORES, shape)
+    work = candidates * (work + drawn * NOISE_COST * model.n_params)
+    segments = -(-shape.rows // segment_rows)
+
+    # Many candidates give enough tasks in groups over all rows. Few need the rows split too.
+    threads = min(numba.config.NUMBA_NUM_THREADS, int(work / PARALLEL_WORK))
+    wanted = max(TASKS_PER_THREAD * threads if threads > 1 else 1, work // TASK_WORK)
+    fitting = GROUP_BYTES // ((model.n_params + plan.n_folded) * model.dtype.itemsize)
+    group = max(1, min(LARGEST_GROUP, fitting, candidates * segments // wanted, candidates))
+    groups = -(-candidates // group)
+    span_rows = -(-segments // min(segments, -(-wanted // groups))) * segment_rows
+    spans = -(-shape.rows // span_rows)
+
+    slot_folded = drawn * model.n_params
+    slot_size, slot_first_z = round_up(slot_folded + plan.n_folded, WIDEST_VECTOR), NOWHERE
+    if group >= LEAST_SHARING and plan.rows_in_lanes and is_narrow(plan.layers[0]):
+        slot_size, slot_first_z = slot_size + plan.layers[0].fan_out * plan.unit_stride, slot_size
+    return EvaluateJob(
+        plan=plan,
+        features=features_of(X, model.dtype),
+        rows=shape.rows,
+        segment_rows=segment_rows,
+        segments=segments,
+        span_rows=span_rows,
+        spans=spans,
+        candidates=candidates,
+        group=group,
+        classifies=model.classifies,
+        slot_size=slot_size,
+        slot_folded=slot_folded,
+        slot_first_z=slot_first_z,
+        **sized(groups * spans, work, plan.n_values + group * slot_size, model.dtype),
+    )
+
+
+def sample_job(model: Model, candidates: int, summed: bool) -> SampleJob:
+    """To write candidates, or to add up their noise in scratch."""
+    n_params, span = model.n_params, NOISE_SPAN if summed else SAMPLE_SPAN
+    group, spans = candidates if summed else max(1, span // n_params), -(-n_params // span)
+    tasks, work = -(-candidates // group) * spans, NOISE_COST * candidates * n_params
+    return SampleJob(
+        candidates=candidates,
+        group=group,
+        n_params=n_params,
+        span=span,
+        spans=spans,
+        **sized(tasks, work, summed * span, model.dtype),
+    )
+
+
+def scan_job(count: int, dtype: np.dtype[Any]) -> Job:
+    return Job(**sized(-(-count // scan.SPAN), SCAN_COST * count, 0, dtype))
+
+
+def power_of_two_up_to(limit: float) -> int:
+    return 1 << max(0, int(limit).bit_length() - 1)
+
+
+@lru_cache(maxsize=64)
+def training_plan(
+    model: Model, batch: Shape, validation: Shape | None, dropout: bool
+) -> TrainingPlan:
+    (rows, nonzeros), n_params = batch, model.n_params
+    cost = row_cost(model.layers, nonzeros)
+    limits = (
+        MOST_SHARDS,
+        max(2, SHARDED_PARAMS // n_params),
+        max(min(2, rows // HALF_BATCH_ROWS), rows // SHARD_ROWS),
+        rows * cost // SHARD_WORK,
+        rows * cost // (GRADIENT_COST * n_params),  # below the others only for sparse rows
+    )
+    shards = power_of_two_up_to(min(limits))
+    shard_rows = -(-rows // shards)
+    plan = make_plan(model, Use(TRAINING, shard_rows, nonzeros is not None, dropout=dropout))
+    update_tasks = power_of_two_up_to(
+        min(MOST_TASKS, n_params // UPDATE_PARAMS, max(shards, n_params // CACHED_PARAMS))
+    )
+    validation_plan, validation_tasks = plan, 0
+    if validation is not None:
+        validation_tasks = power_of_two_up_to(
+            min(MOST_TASKS, validation.rows * cost // (4 * SHARD_WORK))
+        )
+        use = Use(
+            VALIDATION, -(-validation.rows // validation_tasks), validation.nonzeros is not None
+        )
+        validation_plan = make_plan(model, use)
+    whole_blocks = shards * round_up(plan.capacity, WIDEST_VECTOR)
+    return TrainingPlan(
+        plan=plan,
+        shards=shards,
+        chunk_rows=round_up(int(CHUNK_WORK / cost) + 1, whole_blocks),
+        shard_stride=line_stride(n_params, model.dtype),
+        has_totals=model.dtype == np.float32 and shard_rows > LONGEST_SUM * plan.capacity,
+        update_tasks=update_tasks,
+        validation_plan=validation_plan,
+        validation_tasks=validation_tasks,
+        most_tasks=max(shards, update_tasks, validation_tasks),
+        n_values=max(plan.n_values, validation_plan.n_values),
+    )
+
+
+def gradient_job(model: Model, X: Matrix) -> GradientJob:
+    """The rows are cut as one batch of training would be."""
+    shape = Shape.of(X)
+    cuts = training_plan(model, shape, None, False)
+    shard_rows = round_up(
+        -(-min(shape.rows, cuts.chunk_rows) // cuts.shards), cuts.plan.row_multiple
+    )
+    tasks = -(-shape.rows // shard_rows)
+    shards, work = min(cuts.shards, tasks), 3 * shape.rows * row_cost(model.layers, shape.nonzeros)
+    return GradientJob(
+        plan=cuts.plan,
+        features=features_of(X, model.dtype),
+        rows=shape.rows,
+        shards=shards,
+        shard_rows=shard_rows,
+        shard_stride=cuts.shard_stride,
+        has_totals=cuts.has_totals,
+        **sized(tasks, work, cuts.plan.n_values, model.dtype) | {"tasks_per_launch": shards},
+    )

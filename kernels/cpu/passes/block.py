@@ -1,0 +1,164 @@
+"""What the passes work on: a plan, which the host prepares, and a worker's block, which follows it.
+
+A block is some rows of X on their way through every layer, few enough to stay in cache. Its values
+are one matrix of units x rows, in which the inputs and each layer's outputs have their places.
+"""
+
+from typing import Annotated, Any
+
+from numbann.kernels.cpu.compiling.decorators import inlined
+from numbann.kernels.cpu.vector.heads import Logits
+from numbann.kernels.cpu.vector.tiles import View
+from numbann.kernels.records import Bytes, Indices, Integers, PointerTo, Reals, Record, record
+
+NOWHERE = -1  # as an offset
+# How a `Fold` is worked out: by either kind of tile, or as a copy of `first` with rows n apart.
+BY_TILES, BY_DOTS, BY_COPY = range(3)
+
+
+@record
+class Dense(Record):
+    """A layer."""
+
+    fan_in: int
+    fan_out: int
+    weights: int  # the offset of W, which b follows; from `n_params` on, among the folded values
+    weight_stride: int  # from one row of W to the next
+    inputs: int  # these three are offsets in the block's values
+    outputs: int
+    slopes: int  # NOWHERE unless training has to store them
+    first_unit: int  # counted through all layers, for dropout
+    rectifies: bool  # the product applies ReLU itself, and the outputs show its slopes
+    activation: int  # the address of any other activation's routine, or 0
+
+
+@record
+class Fold(Record):
+    """A matrix to work out from the parameters before the first block: first @ second."""
+
+    method: int
+    first: int  # m x k; offsets are as `Dense.weights`
+    second: int  # k x n
+    result: int
+    m: int
+    k: int
+    n: int
+
+
+@record
+class Plan(Record):
+    """A network, and the layout of a block's values for it. Offsets and sizes count values."""
+
+    layers: Annotated[Any, PointerTo(Dense)]
+    depth: int
+    folds: Annotated[Any, PointerTo(Fold)]
+    n_folds: int
+    n_params: int
+    n_folded: int  # values that the folds give
+    bias: bool
+    n_outputs: int
+    target_columns: int
+    loss_parameter: float
+
+    capacity: int  # rows in a block
+    rows_in_lanes: bool  # or else the units are
+    row_multiple: int  # the rows that a product works on are rounded up to this
+    unit_stride: int
+    row_stride: int
+    z: int  # the head's z, y and weight, which always have their rows in the lanes
+    y: int
+    weight: int
+    head_stride: int
+    spare: int  # room for a transposed copy of a layer's values or weights
+    spare_stride: int
+    n_values: int
+
+    # The addresses of the head's routines, or 0 for those that the plan's use does not need.
+    output: int = 0
+    score: int = 0
+    loss_gradient: int = 0
+
+
+@record
+class Features(Record):
+    """How to read an X. For a sparse one, the pointer to X is that to its nonzero values."""
+
+    load: int = 0  # the address of the routine for a dense X's dtype
+    row_stride: int = 0
+    column_stride: int = 0
+    columns: Indices = None  # these two are a `Sparse`'s
+    starts: Integers = None
+
+
+@record
+class Block(Record):
+    """A worker's own. It lies at the start of the worker's scratch, and its values follow it."""
+
+    size, is_scratch = 192, True
+    plan: Plan
+    values: Reals
+
+    # The data, and the rows of it that are loaded: `count` from position `first` on.
+    features: Features
+    X: Bytes
+    y: Reals
+    weight: Reals  # null if each row's is 1
+    order: Indices  # the row at each position, or null for the rows as they lie
+    first: int
+    count: int
+
+    # The network's numbers.
+    params: Reals
+    folded: Reals
+    first_z: Reals  # null, unless the first layer has been done for several candidates at once
+
+    # Dropout.
+    drop_threshold: int  # 0 for none
+    drop_key: int
+    keep_scale: float
+    batch_start: int  # the position of the batch's first row
+
+    task: int
+    faults: int  # blocks of X that were not finite
+    tasks_done: int
+    float_mode: int  # the caller's, to go back to
+
+
+@inlined
+def use_data(
+    block: Block, plan: Plan, features: Features, X: Bytes, y: Reals, weight: Reals
+) -> None:
+    block.plan = plan
+    block.features = features
+    block.X = X
+    block.y = y
+    block.weight = weight
+    block.order = None
+
+
+@inlined
+def units_at(block: Block, offset: int) -> View:
+    """The block's values from this place on, units x rows."""
+    return View(block.values + offset, block.plan.unit_stride, block.plan.row_stride)
+
+
+@inlined
+def logits_of(block: Block) -> Logits:
+    plan, values = block.plan, block.values
+    return Logits(
+        values + plan.z,
+        values + plan.y,
+        values + plan.weight,
+        bool(block.weight),
+        plan.head_stride,
+        plan.n_outputs,
+        block.count,
+        plan.loss_parameter,
+    )
+
+
+@inlined
+def locate(block: Block, offset: int) -> Any:
+    """The address of a matrix among the parameters or the folded values."""
+    n_params = block.plan.n_params
+    return block.params + offset if offset < n_params else block.folded + (offset - n_params)

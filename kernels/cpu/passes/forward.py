@@ -1,0 +1,171 @@
+"""From rows of X to outputs and losses."""
+
+from numbann.kernels.cpu.compiling.decorators import by_address, inlined
+from numbann.kernels.cpu.passes.block import (
+    BY_COPY,
+    BY_DOTS,
+    NOWHERE,
+    Block,
+    Dense,
+    locate,
+    logits_of,
+    units_at,
+)
+from numbann.kernels.cpu.passes.workers import as_reals
+from numbann.kernels.cpu.vector.activations import Dropout, activate, drop
+from numbann.kernels.cpu.vector.copying import (
+    Rows,
+    copy_exactly,
+    lanes_of,
+    load_features,
+    load_rows,
+    only_if,
+)
+from numbann.kernels.cpu.vector.heads import apply_output, pad_weights, score_logits
+from numbann.kernels.cpu.vector.one_row import RowLayer, affine_row
+from numbann.kernels.cpu.vector.tiles import (
+    RELU,
+    STORE,
+    Product,
+    View,
+    multiply,
+    multiply_by_dots,
+)
+from numbann.kernels.records import Reals
+
+
+@by_address
+def fold(block: Block, params: Reals, folded: Reals) -> None:
+    """Use these parameters, and work out their merged layers into `folded`.
+
+    W and b are one matrix in memory, so a merge is one product, plus the second layer's b.
+    """
+    plan = block.plan
+    block.params = params
+    block.folded = folded
+    for index in range(plan.n_folds):
+        each = plan.folds[index]
+        m, k, n = each.m, each.k, each.n
+        first, second = (
+            View(locate(block, each.first), k, 1),
+            View(locate(block, each.second), n, 1),
+        )
+        result, no_bias = View(locate(block, each.result), n, 1), View(None, 0, 1)
+        if each.method == BY_COPY:
+            copy_exactly(result, first, m, k)
+            continue
+        if each.method == BY_DOTS:
+            by_column = View(block.values + plan.spare, 1, k)
+            copy_exactly(by_column, second, k, n)
+            multiply_by_dots(Product(result, first, by_column, m, n, k, no_bias, STORE, None))
+        else:
+            multiply(Product(result, first, second, m, n, k, no_bias, STORE, None))
+        if plan.bias:
+            merged_bias, second_bias = result.at + (m - 1) * n, second.at + k * n
+            for unit in range(n):
+                merged_bias[unit] += second_bias[unit]
+
+
+@by_address
+def load_inputs(block: Block, first: int, stop: int) -> None:
+    """Take as many rows as fit, from position `first` up to `stop`. Sparse ones stay in X."""
+    plan, features = block.plan, block.features
+    block.first = first
+    block.count = min(plan.capacity, stop - first)
+    if features.load:
+        block.faults += load_features(
+            features.load,
+            units_at(block, 0),
+            block.X,
+            features.row_stride,
+            features.column_stride,
+            Rows(block.order, first, block.count),
+            plan.layers[0].fan_in,
+        )
+
+
+@by_address
+def load_targets(block: Block) -> None:
+    """And the weights, of the rows that `load_inputs` has taken."""
+    plan, rows = block.plan, Rows(block.order, block.first, block.count)
+    columns, weight = plan.target_columns, block.values + plan.weight
+    y = View(block.values + plan.y, plan.head_stride, 1)
+    load_rows(y, View(block.y, columns, 1), rows, columns)
+    if block.weight:
+        load_rows(View(weight, plan.head_stride, 1), View(block.weight, 1, 1), rows, 1)
+    pad_weights(weight, bool(block.weight), rows.count)
+
+
+@by_address
+def sparse_affine(block: Block, layer: Dense, w: Reals, bias: Reals) -> None:
+    """Each nonzero value adds a multiple of one row of W."""
+    features, values, fan_out = block.features, as_reals(block.X), layer.fan_out
+    for k in range(block.count):
+        row = block.order[block.first + k] if block.order else block.first + k
+        z = block.values + (layer.outputs + k * block.plan.row_stride)
+        for unit in range(fan_out):
+            z[unit] = bias[unit] if bias else 0
+        if not (block.weight and block.weight[row] == 0):  # see `clear_weightless`
+            for entry in range(features.starts[row], features.starts[row + 1]):
+                value, w_row = values[entry], w + features.columns[entry] * layer.weight_stride
+                for unit in range(fan_out):
+                    z[unit] += value * w_row[unit]
+
+
+@by_address
+def forward_pass(block: Block) -> None:
+    """From the loaded rows to the head's z. Each layer is W.T @ x + b, and then its activation."""
+    plan, rows = block.plan, block.count
+    padded_rows = (rows + plan.row_multiple - 1) & -plan.row_multiple
+    for index in range(plan.depth):
+        layer = plan.layers[index]
+        fan_in, fan_out, h = layer.fan_in, layer.fan_out, units_at(block, layer.outputs)
+        w = View(locate(block, layer.weights), 1, layer.weight_stride)
+        bias = View(only_if(plan.bias, w.at + fan_in * layer.weight_stride), 1, 0)
+        if index == 0 and block.first_z:
+            copy_exactly(h, View(block.first_z, plan.unit_stride, 1), fan_out, padded_rows)
+        elif index == 0 and not block.features.load:
+            sparse_affine(block, layer, w.at, bias.at)
+        elif rows == 1 and not plan.rows_in_lanes:
+            inputs, stride = block.values + layer.inputs, layer.weight_stride
+            affine_row(
+                RowLayer(h.at, inputs, w.at, stride, fan_in, fan_out, plan.bias, layer.rectifies)
+            )
+        else:
+            x, finish = units_at(block, layer.inputs), RELU if layer.rectifies else STORE
+            multiply(Product(h, w, x, fan_out, padded_rows, fan_in, bias, finish, None))
+
+        if layer.activation:
+            slopes = only_if(layer.slopes != NOWHERE, block.values + layer.slopes)
+            activate(layer.activation, h, slopes, fan_out, rows)
+            if slopes and block.drop_threshold:
+                row = block.first - block.batch_start
+                mask = Dropout(
+                    block.drop_key, block.drop_threshold, block.keep_scale, row, layer.first_unit
+                )
+                drop(mask, h, slopes, fan_out, rows)
+
+    if not plan.rows_in_lanes:
+        last = units_at(block, plan.layers[plan.depth - 1].outputs)
+        copy_exactly(View(block.values + plan.z, plan.head_stride, 1), last, plan.n_outputs, rows)
+
+
+@inlined
+def score(block: Block) -> tuple[float, float]:
+    """After the forward pass: the weighted sums of the loss and of the rows that are right."""
+    sums: tuple[float, float] = score_logits(block.plan.score, logits_of(block))
+    return sums
+
+
+@by_address
+def write_outputs(block: Block, out: Reals) -> None:
+    """After the forward pass: apply the output function, and write rows x outputs."""
+    plan, rows, outputs = block.plan, block.count, block.plan.n_outputs
+    if plan.output:
+        apply_output(plan.output, logits_of(block))
+    # Whole vectors of outputs go through a transpose in registers, and the rest one by one.
+    z, whole = View(block.values + plan.z, plan.head_stride, 1), outputs & -lanes_of(out)
+    if whole:
+        load_rows(View(out, outputs, 1), z, Rows(None, 0, whole), rows)
+    rest = View(z.at + whole * plan.head_stride, plan.head_stride, 1)
+    copy_exactly(View(out + whole, 1, outputs), rest, outputs - whole, rows)

@@ -1,0 +1,68 @@
+"""A layer on a single row, for which choosing among tiles would take longer than the arithmetic.
+
+Each unit's terms add up in the order of the tiles, so a row has the same outputs alone as among
+others.
+"""
+
+from typing import NamedTuple
+
+from numbann.kernels import formulas
+from numbann.kernels.cpu.compiling.pointers import Integer
+from numbann.kernels.cpu.compiling.routines import routine
+from numbann.kernels.cpu.vector import simd
+from numbann.kernels.cpu.vector.elementary import bound
+from numbann.kernels.cpu.vector.simd import Value, Variable, constant, loop, select
+from numbann.kernels.cpu.vector.tiles import spans
+from numbann.kernels.records import Reals
+
+WIDTHS = (8, 4, 2, 1)  # in registers
+
+
+class RowLayer(NamedTuple):
+    """z = x @ W + b, or its ReLU. z is padded to whole vectors."""
+
+    z: Reals
+    x: Reals
+    w: Reals
+    weight_stride: Integer
+    fan_in: Integer
+    fan_out: Integer
+    bias: Integer  # whether b follows W
+    rectifies: Integer
+
+
+def add_up(p: RowLayer, first: Value, width: int, mask: Value | None) -> None:
+    """Write `width` vectors of z, from unit `first` on."""
+    kind, lanes = p.z.kind, p.z.lanes
+
+    def row_of_w(k: Value) -> list[Value]:
+        start = p.w + (k * p.weight_stride + first)
+        return [(start + part * lanes).load(lanes, mask) for part in range(width)]
+
+    sums = [Variable(constant(0, kind, lanes)) for _ in range(width)]
+    with simd.when(p.bias != 0):
+        for total, bias in zip(sums, row_of_w(p.fan_in), strict=True):
+            total.value = bias
+    for k in loop(0, p.fan_in):
+        for total, weights in zip(sums, row_of_w(k), strict=True):
+            total.value += p.x[k] * weights
+    for part, total in enumerate(sums):
+        z = select(p.rectifies != 0, bound(kind, formulas.relu)(total.value), total.value)
+        (p.z + first + part * lanes).store(z)
+
+
+def write_row(p: RowLayer) -> None:
+    lanes, done = p.z.lanes, Variable(simd.index(0))
+    for first in spans(done, p.fan_out, WIDTHS[0] * lanes):
+        add_up(p, first, WIDTHS[0], None)
+    for width in WIDTHS[1:]:
+        with simd.when(p.fan_out - done.value >= width * lanes):
+            add_up(p, done.value, width, None)
+            done.value += width * lanes
+    with simd.when(done.value < p.fan_out):
+        add_up(p, done.value, 1, simd.first_lanes(p.fan_out - done.value, lanes))
+
+
+@routine
+def affine_row(p: RowLayer) -> None:
+    write_row(p)
