@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from numbann.kernels.model import Layer
+from numbann.kernels.model import Layer, Model
 from numbann.kernels.operands import Matrix, Sparse
 
 UNIT, OUTPUT, ROW = (
@@ -26,3 +26,12 @@ def row_cost(layers: tuple[Layer, ...], nonzeros: int | None = None) -> int:
     inputs = first.fan_in if nonzeros is None else SPARSE * nonzeros
     later = sum((layer.fan_in + UNIT) * layer.fan_out for layer in layers[1:])
     return (inputs + UNIT) * (first.fan_out + UNIT) + later + OUTPUT * layers[-1].fan_out + ROW
+
+
+def goes_forwards(model: Model) -> bool:
+    """Whether a Jacobian is less work by a pass for each input than by one back from each output."""
+    products = [layer.fan_in * layer.fan_out for layer in model.layers]
+    # The first product of either kind of pass is only a row or a column of W.
+    forwards = model.sizes[0] * (model.sizes[1] + sum(products[1:]))
+    backwards = model.sizes[-1] * (model.sizes[-2] + sum(products[:-1]))
+    return forwards < backwards

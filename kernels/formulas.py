@@ -8,11 +8,25 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from numbann.kernels.primitives import Flag, Real, exp, expm1, log, log1p, real, sqrt, tanh, where
+from numbann.kernels.primitives import (
+    Flag,
+    Real,
+    erfc,
+    exp,
+    expm1,
+    log,
+    log1p,
+    real,
+    sqrt,
+    tanh,
+    where,
+)
 
 LEAK = 0.01
 SELU_SCALE = 1.0507009873554805
 SELU_FLOOR = SELU_SCALE * 1.6732632423543772
+ROOT_HALF = math.sqrt(0.5)
+NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 # Activations. Each lets NaN through, so that a broken candidate cannot get a finite loss.
 
@@ -73,11 +87,33 @@ def silu_slope(z: Real, a: Real) -> Real:
     return a + sigmoid(z) * (real(1) - a)
 
 
+def gelu(z: Real) -> Real:
+    return z * (real(0.5) * erfc(real(-ROOT_HALF) * z))
+
+
+def gelu_slope(z: Real, a: Real) -> Real:
+    x = real(-ROOT_HALF) * z  # as in `gelu`, so that the compiler shares its work
+    return real(0.5) * erfc(x) + z * (real(NORMAL_PEAK) * exp(-(x * x)))
+
+
+def softplus(z: Real) -> Real:
+    return relu(z) + log1p(exp(-abs(z)))
+
+
+def softplus_slope(z: Real, a: Real) -> Real:
+    tail = exp(-abs(z))  # as in `softplus`, so that the compiler shares it
+    return where(z > real(0), real(1), tail) / (real(1) + tail)
+
+
 # Outputs and losses of one unit. A gradient is taken with respect to z.
 
 
 def exponential(z: Real) -> Real:
     return exp(z)
+
+
+def exponential_slope(z: Real, a: Real) -> Real:
+    return a
 
 
 def sigmoid_is_right(z: Real, y: Real) -> Flag:
@@ -89,8 +125,7 @@ def logistic_loss(z: Real, y: Real) -> Real:
 
 
 def logistic_loss_gradient(z: Real, y: Real) -> Real:
-    tail = exp(-abs(z))  # as in the loss, so that the compiler shares it
-    return where(z > real(0), real(1), tail) / (real(1) + tail) - y
+    return softplus_slope(z, z) - y
 
 
 def squared_error(z: Real, y: Real) -> Real:
@@ -110,12 +145,29 @@ def sigmoid_squared_error_gradient(z: Real, y: Real) -> Real:
     return squared_error_gradient(a, y) * sigmoid_slope(z, a)
 
 
+def tanh_squared_error(z: Real, y: Real) -> Real:
+    return squared_error(tanh(z), y)
+
+
+def tanh_squared_error_gradient(z: Real, y: Real) -> Real:
+    a = tanh(z)
+    return squared_error_gradient(a, y) * hyperbolic_slope(z, a)
+
+
 def absolute_error(z: Real, y: Real) -> Real:
     return abs(z - y)
 
 
 def absolute_error_gradient(z: Real, y: Real) -> Real:
     return where(z > y, real(1), where(z < y, real(-1), real(0)))
+
+
+def pinball(z: Real, y: Real, quantile: Real) -> Real:
+    return where(z < y, quantile, quantile - real(1)) * (y - z)
+
+
+def pinball_gradient(z: Real, y: Real, quantile: Real) -> Real:
+    return where(z > y, real(1) - quantile, where(z < y, -quantile, real(0)))
 
 
 def poisson(z: Real, y: Real) -> Real:
@@ -139,6 +191,11 @@ def softmax_loss(z_of_label: Real, top: Real, total: Real) -> Real:
 
 def softmax_loss_gradient(probability: Real, is_label: Flag) -> Real:
     return where(is_label, probability - real(1), probability)
+
+
+def softmax_gradient(probability: Real, d_output: Real, mean_d_output: Real) -> Real:
+    """From a gradient at the outputs to that at z. The mean is weighted by the probabilities."""
+    return probability * (d_output - mean_d_output)
 
 
 # Update rules. Each returns the change of one parameter and its new moments.
@@ -188,7 +245,7 @@ class Head(NamedTuple):
     """How the last layer's z becomes the outputs, and how it is scored against y."""
 
     targets: Targets
-    output: Formula  # of z
+    output: Activation  # a softmax's two formulas take the arguments that they name
     loss: Formula  # of z, y and the parameter if there is one
     gradient: Formula  # likewise
     parameter: str | None = None  # its name; `Model.loss_parameter` has its value
@@ -206,23 +263,32 @@ ACTIVATIONS = {
     "tanh": Activation(hyperbolic, hyperbolic_slope),
     "selu": Activation(selu, selu_slope),
     "silu": Activation(silu, silu_slope),
+    "gelu": Activation(gelu, gelu_slope),
+    "softplus": Activation(softplus, softplus_slope),
 }
 
 CLASSES, PROBABILITIES = Targets(low=0, are_classes=True), Targets(low=0, high=1)
 NUMBERS, COUNTS = Targets(), Targets(low=0)
+IDENTITY, SIGMOID, TANH = ACTIVATIONS["identity"], ACTIVATIONS["sigmoid"], ACTIVATIONS["tanh"]
+SOFTMAX, EXP = (
+    Activation(softmax_term, softmax_gradient),
+    Activation(exponential, exponential_slope),
+)
 
 # By the names of the output and the loss. An output's default loss comes first.
 HEADS = {
-    ("softmax", "cross_entropy"): Head(CLASSES, softmax_term, softmax_loss, softmax_loss_gradient),
+    ("softmax", "cross_entropy"): Head(CLASSES, SOFTMAX, softmax_loss, softmax_loss_gradient),
     ("sigmoid", "cross_entropy"): Head(
-        PROBABILITIES, sigmoid, logistic_loss, logistic_loss_gradient
+        PROBABILITIES, SIGMOID, logistic_loss, logistic_loss_gradient
     ),
     ("sigmoid", "squared_error"): Head(
-        PROBABILITIES, sigmoid, sigmoid_squared_error, sigmoid_squared_error_gradient
+        PROBABILITIES, SIGMOID, sigmoid_squared_error, sigmoid_squared_error_gradient
     ),
-    ("identity", "squared_error"): Head(NUMBERS, identity, squared_error, squared_error_gradient),
+    ("tanh", "squared_error"): Head(NUMBERS, TANH, tanh_squared_error, tanh_squared_error_gradient),
+    ("identity", "squared_error"): Head(NUMBERS, IDENTITY, squared_error, squared_error_gradient),
     ("identity", "absolute_error"): Head(
-        NUMBERS, identity, absolute_error, absolute_error_gradient
+        NUMBERS, IDENTITY, absolute_error, absolute_error_gradient
     ),
-    ("exp", "poisson"): Head(COUNTS, exponential, poisson, poisson_gradient),
+    ("identity", "quantile"): Head(NUMBERS, IDENTITY, pinball, pinball_gradient, "quantile"),
+    ("exp", "poisson"): Head(COUNTS, EXP, poisson, poisson_gradient),
 }

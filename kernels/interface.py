@@ -34,6 +34,8 @@ class NonFiniteError(ValueError):
 class Trainer(ABC):
     """Trains any number of runs together. They may differ in everything."""
 
+    takes_loss_functions = True
+
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = runs
 
@@ -52,7 +54,7 @@ class Trainer(ABC):
 class Backend(ABC):
     """The kernels for one architecture. Holds no parameters, and is safe to share among threads.
 
-    `forward`, `evaluate` and `gradient` check X as they read it, and raise `NonFiniteError`.
+    The methods that take X check it as they read it, and raise `NonFiniteError`.
     """
 
     trainer: type[Trainer]
@@ -68,9 +70,9 @@ class Backend(ABC):
         return None
 
     def takes_as_it_is(self, X: Array) -> bool:
-        """Whether X, rows or a single row, has the model's inputs and can be read in place.
+        """Whether X, with one to three axes, has the model's inputs and can be read in place.
 
-        `forward`, `evaluate` and `gradient` then take it in its own dtype and order.
+        All but training then take it in its own dtype and order.
         """
         return False
 
@@ -93,7 +95,10 @@ class Backend(ABC):
 
     @abstractmethod
     def forward(self, params: Array, X: Matrix, out: Array | None = None) -> Array:
-        """The outputs, in `out` or else in `empty_outputs`."""
+        """The outputs, in `out` or else in `empty_outputs`.
+
+        `params` may be members x parameters. X may then be members x rows x inputs, and dense.
+        """
 
     def prepare_forward(self, params: Array, X: Array) -> Forward:
         """`forward`, for arrays of these shapes, strides and dtypes."""
@@ -125,3 +130,15 @@ class Backend(ABC):
     @abstractmethod
     def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
         """The mean loss and its gradient."""
+
+    @abstractmethod
+    def backward(self, params: Array, X: Matrix, d_outputs: Array) -> tuple[Array, Array]:
+        """The gradients of `sum(d_outputs * forward(params, X))` at `params` and at a dense X."""
+
+    def empty_jacobian(self, X: Matrix) -> Array:
+        shape = (*X.shape[:-1], self.model.sizes[-1], self.model.sizes[0])
+        return allocate(shape, self.model.dtype, "the Jacobian for X")
+
+    @abstractmethod
+    def jacobian(self, params: Array, X: Matrix) -> Array:
+        """The derivatives of `forward` by the inputs, rows x outputs x inputs, for a dense X."""

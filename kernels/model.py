@@ -122,4 +122,5 @@ class Model:
             activations=self.activations[:depth],
             output="identity",
             loss="squared_error",
+            loss_parameter=0.0,
         )

@@ -15,6 +15,7 @@ Word = Any  # an unsigned 32-bit integer
 Flag = Any
 
 exp, expm1, log, sqrt, tanh = math.exp, math.expm1, math.log, math.sqrt, math.tanh
+erfc = math.erfc
 log1p = math.log1p  # a backend needs it only from 0 to 1
 
 

@@ -1,13 +1,22 @@
 """One member of a training job: a model with its data, its settings and its state."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from numbann.kernels.cost import UPDATE, nonzeros_per_row, row_cost
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, key_words
-from numbann.kernels.steps import DIVERGED, HISTORY, RUNNING, VALIDATION_LOSS, Settings, State
+from numbann.kernels.steps import (
+    DIVERGED,
+    HISTORY,
+    RUNNING,
+    VALIDATION_LOSS,
+    Settings,
+    State,
+    close_epoch,
+)
 
 CONSTANT: Array = np.ones(1)
 NO_HISTORY: Array = np.empty((0, len(HISTORY)))
@@ -20,6 +29,16 @@ def shuffle_grid(rows: int) -> tuple[int, int]:
     return bits, max(8, -(-rows >> bits))
 
 
+class LossFunction(Protocol):
+    """A loss that Python works out, in the place of the model's own."""
+
+    def of_batch(self, outputs: Array, rows: Array | slice) -> tuple[float, Array]:
+        """The weighted sum of these rows' losses, and each row's own gradient at its outputs."""
+
+    def of_validation(self) -> float:
+        """The weighted sum over the validation rows, under the run's parameters."""
+
+
 class Run:
     """Training changes `params`, `moments` and `state` in place. The run takes over `settings`.
 
@@ -28,6 +47,8 @@ class Run:
 
     The validation score is the accuracy. Given `error_weights`, one for each output, it is instead
     `score_base` plus the weighted mean over rows of `error_weights @ (output - y) ** 2`.
+
+    With a `loss_function`, the data's targets are not read.
 
     When the run watches a validation figure, `best` holds the parameters of its best epoch, or the
     first ones until an epoch ends. A step whose loss or result is not finite is not taken: the run
@@ -48,6 +69,7 @@ class Run:
         shuffler: np.random.RandomState | None = None,
         validation: Data | None = None,
         error_weights: Array | None = None,
+        loss_function: LossFunction | None = None,
     ) -> None:
         rows = data.size
         if shuffler is not None:  # the run reorders its own copy
@@ -55,7 +77,7 @@ class Run:
             data = data._replace(rows=own)
         self.model, self.params, self.data, self.validation = model, params, data, validation
         self.schedule, self.shuffler, self.error_weights = schedule, shuffler, error_weights
-        self.settings = settings
+        self.settings, self.loss_function = settings, loss_function
         self.state = State(current_rate=settings.rate) if state is None else state
         self.moments = np.zeros((2, len(params)), model.dtype) if moments is None else moments
         self.best = params.copy() if settings.watch >= VALIDATION_LOSS else None
@@ -109,6 +131,13 @@ class Run:
             stop = min(epochs * steps, first + budget // batch + reach - epoch + 1)
             progress = (step / (epochs * steps) for step in range(first, stop))
             self.rates = np.fromiter(map(self.schedule, progress), float)
+
+    def end_epoch(self, validation_loss: float, tally: float) -> None:
+        """`steps.close_epoch`, for a trainer that has validated in Python."""
+        row = self.history[self.state.epoch]
+        improved = close_epoch(self.settings, self.state, row, validation_loss, tally)
+        if improved and self.best is not None:
+            self.best[:] = self.params
 
     def restore_best(self) -> None:
         """Go back to the best epoch, if the run watches one. Within the first there is none."""

@@ -31,6 +31,7 @@ class Settings(Record):
     epochs: int = 1
     batch_size: int = 0  # 0 for all rows
     shuffle: bool = False
+    earlier_epochs: int = 0  # of runs that this one resumes: it goes on with their orders of rows
     dropout: float = 0.0
     rule: int = SGD
     rate: float = 1.0  # at the start; a run's schedule multiplies it

@@ -116,7 +116,7 @@ def float_type(value: Any) -> np.dtype[Any]:
 
 
 def architecture(
-    sizes: Any, activation: Any, output: Any, loss: Any, bias: Any, dtype: Any
+    sizes: Any, activation: Any, output: Any, loss: Any, bias: Any, dtype: Any, quantile: Any = None
 ) -> Model:
     """The model that `Network`'s arguments describe."""
     if (widths := entries(sizes, MAX_LAYERS + 1)) is None:
@@ -143,8 +143,14 @@ def architecture(
         )
     losses = [name for owner, name in HEADS if owner == output]
     loss = losses[0] if loss is None else choice(loss, f"loss for output={output!r}", losses)
+    if loss == "quantile":
+        parameter = 0.5 if quantile is None else positive(quantile, "quantile", below=1)
+    elif quantile is None:
+        parameter = 0.0
+    else:
+        raise ValueError(f"quantile applies to loss='quantile', not to loss={loss!r}")
     model = shared_model(
-        sizes, (*names, "identity"), output, loss, flag(bias, "bias"), float_type(dtype)
+        sizes, (*names, "identity"), output, loss, flag(bias, "bias"), float_type(dtype), parameter
     )
     if model.n_params > MAX_PARAMS:
         raise ValueError(

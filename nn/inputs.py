@@ -1,7 +1,7 @@
 """Turns the arrays that people have into operands. Kernels use raw pointers and check no shapes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Complex, Real
 from typing import Any
 
@@ -256,30 +256,51 @@ def rescaled(weight: Array, dtype: np.dtype[Any]) -> Array:
     return np.asarray(np.divide(weight, weight.max(), out=np.empty(len(weight), dtype)))
 
 
+Targets = Callable[[Any, Backend, int, str], Array]  # as `targets`
+
+
 def dataset(
-    backend: Backend, X: Any, y: Any, sample_weight: Any, prefix: str = "", *, once: bool = False
+    backend: Backend,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    prefix: str = "",
+    *,
+    once: bool = False,
+    read_targets: Targets = targets,
 ) -> Data:
     X = features(X, backend, f"{prefix}X", once=once)
     model, rows = backend.model, X.shape[0]
-    y = targets(y, backend, rows, f"{prefix}y")
+    y = read_targets(y, backend, rows, f"{prefix}y")
     if sample_weight is None:
         return Data(X, y)
     weight = row_weights(sample_weight, rows, f"{prefix}sample_weight")
     return Data(X, y, rescaled(weight, model.dtype))
 
 
-def training_set(backend: Backend, X: Any, y: Any, sample_weight: Any, prefix: str = "") -> Data:
+def training_set(
+    backend: Backend,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    prefix: str = "",
+    read_targets: Targets = targets,
+) -> Data:
     """A dataset whose X is known to be finite before any parameter changes."""
-    data = backend.place(dataset(backend, own_view(X), y, sample_weight, prefix))
+    data = backend.place(
+        dataset(backend, own_view(X), y, sample_weight, prefix, read_targets=read_targets)
+    )
     if not backend.all_finite(data.X):
         raise NonFiniteError.of(f"{prefix}X", backend.model.dtype)
     return data
 
 
-def validation_set(backend: Backend, parts: Any, columns: Columns | None) -> Data:
+def validation_set(
+    backend: Backend, parts: Any, columns: Columns | None, read_targets: Targets
+) -> Data:
     if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
         raise TypeError("validation must be (X, y) or (X, y, sample_weight)")
     X, y, weight = (*parts, None)[:3]
     if columns is not None:
         X = columns.select(X, "validation X")
-    return training_set(backend, X, y, weight, "validation ")
+    return training_set(backend, X, y, weight, "validation ", read_targets)

@@ -3,12 +3,21 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from numbann import arguments, distributions, evolution, inputs, search, storage, training
+from numbann import (
+    arguments,
+    distributions,
+    evolution,
+    importing,
+    inputs,
+    search,
+    storage,
+    training,
+)
 from numbann.arguments import Seed, integer, positive
 from numbann.columns import Columns, learns_names
 from numbann.distributions import Distribution
@@ -18,10 +27,12 @@ from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
 from numbann.kernels.run import Run
 from numbann.kernels.steps import VALIDATION_LOSS
+from numbann.loss_function import CheckedLoss, Function, own_targets
 from numbann.optimizers import Adam, Optimizer
-from numbann.outputs import outputs
+from numbann.outputs import backward, jacobian, member_outputs, outputs
 from numbann.parameter_vector import ParameterVector
 from numbann.progress import Callback, Monitor
+from numbann.resuming import OptimizerState, state_after
 from numbann.views import Views
 
 CHUNK = 2**22  # values in a temporary array
@@ -34,6 +45,12 @@ class Score(NamedTuple):
     accuracy: float
 
 
+def refuse_in_njit() -> NoReturn:
+    raise TypeError(
+        "a network on backend='cuda' cannot be called from @njit: set net.backend = 'cpu'"
+    )
+
+
 class Network:
     """A dense neural network whose parameters are one flat vector.
 
@@ -42,11 +59,12 @@ class Network:
     sizes : sequence of int
         The number of inputs, the width of each hidden layer, and the number of outputs.
     activation : str or sequence of str
-        One name, or one for each hidden layer: identity, relu, leaky_relu, sigmoid, tanh, selu or
-        silu.
+        One name, or one for each hidden layer: identity, relu, leaky_relu, sigmoid, tanh, selu,
+        silu, gelu or softplus.
     output, loss : str
-        softmax (cross_entropy), sigmoid (cross_entropy, squared_error), identity (squared_error,
-        absolute_error) or exp (poisson). The default loss is the first of its output.
+        softmax (cross_entropy), sigmoid (cross_entropy, squared_error), tanh
+        (squared_error), identity (squared_error, absolute_error, quantile) or exp (poisson). The
+        default loss is the first of its output.
     bias : bool
         Whether the layers have biases.
     dtype : {"float32", "float64"}
@@ -54,6 +72,8 @@ class Network:
     random_state : int, Generator, RandomState or None
         Seeds the network's own generator. That draws the first parameters, and serves any method
         that is given no `random_state`.
+    quantile : float, optional
+        For the quantile loss, between 0 and 1. The default is the median.
 
     Notes
     -----
@@ -78,8 +98,10 @@ class Network:
         dtype: DTypeLike = "float32",
         backend: str = "cpu",
         random_state: Seed = None,
+        *,
+        quantile: float | None = None,
     ) -> None:
-        model = arguments.architecture(sizes, activation, output, loss, bias, dtype)
+        model = arguments.architecture(sizes, activation, output, loss, bias, dtype, quantile)
         generator = arguments.generator(random_state)
         if not isinstance(random_state, int | np.integer | None):  # share no state with the caller
             generator = np.random.default_rng(generator.integers(2**63))
@@ -100,6 +122,36 @@ class Network:
         network._assemble(model, params, np.random.default_rng(0), backend)
         return network
 
+    @classmethod
+    def from_torch(cls, module: Any, backend: str = "cpu") -> Self:
+        """A copy of an `nn.Sequential` of Linear layers and activations, in its dtype.
+
+        Dropout, Flatten and Identity are passed over, and a BatchNorm1d is folded in.
+        """
+        return cls._imported(importing.read_torch(module), backend)
+
+    @classmethod
+    def from_sklearn(cls, mlp: Any, backend: str = "cpu") -> Self:
+        """A copy of a fitted scikit-learn MLPClassifier or MLPRegressor."""
+        return cls._imported(importing.read_sklearn(mlp), backend)
+
+    @classmethod
+    def _imported(cls, found: importing.Imported, backend: str) -> Self:
+        network = cls.from_model(found.model, found.params, backend)
+        network.feature_names = found.feature_names
+        return network
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks for this when a network is passed to an `@njit` function."""
+        return self._native.numba_type if self._backend_name != "cuda" else refuse_in_njit()
+
+    @cached_property
+    def _native(self) -> Any:
+        from numbann.kernels.cpu.embedded.handle import Handle
+
+        return Handle(self._model, self._params)
+
     def _assemble(
         self, model: Model, params: Array | float, generator: np.random.Generator, backend: str
     ) -> None:
@@ -107,15 +159,17 @@ class Network:
         self._vector = ParameterVector(model, params)
         self._params = self._vector.buffer  # for the kernels alone
         self._columns: Columns | None = None
+        self._optimizer: OptimizerState | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, beside any attributes that a user or a subclass has added."""
-        rebuilt = "_backend", "_logit_backend", "_vector", "_columns"
+        rebuilt = "_backend", "_logit_backend", "_vector", "_columns", "_native"
         return {name: value for name, value in vars(self).items() if name not in rebuilt} | {
             "_model": storage.describe(self._model),
             "_params": self._params.view(),
             "_generator": self._generator.bit_generator.state,
             "_feature_names": self.feature_names,
+            "_optimizer": self._optimizer and self._optimizer._asdict(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -126,6 +180,8 @@ class Network:
         backend = arguments.usable_backend(state["_backend_name"], model)
         self._assemble(model, state["_params"], storage.generator_at(generator), backend)
         self.feature_names = vars(self).pop("_feature_names", None)
+        if optimizer := state.get("_optimizer"):
+            self._optimizer = OptimizerState(**optimizer)
 
     def __repr__(self) -> str:
         settings = storage.describe(self._model) | {"backend": self.backend}
@@ -198,13 +254,18 @@ class Network:
 
     @property
     def params(self) -> Array:
-        """For each layer, W (fan_in x fan_out, C order) and then b. Assigning copies into it."""
+        """For each layer, W (fan_in x fan_out, C order) and then b. Assigning copies into it.
+
+        PyTorch keeps each W transposed, so its `parameters_to_vector` is wrong here: use
+        `from_torch`.
+        """
         return self._vector.view
 
     @params.setter
     def params(self, values: ArrayLike) -> None:
         params = self._vector.for_writing()
         params[:] = inputs.finite(values, self.dtype, "params", params.shape)
+        self._optimizer = None
 
     @property
     def weights(self) -> list[Array]:
@@ -234,9 +295,37 @@ class Network:
     def _by_name(self, X: Any) -> Any:
         return X if self._columns is None else self._columns.select(X)
 
-    def forward(self, X: ArrayLike) -> Array:
-        """The outputs after the output function: rows x outputs, or 1-D for a 1-D row."""
-        return outputs(self._backend, self._params, X, self._columns)
+    def forward(
+        self, X: ArrayLike, params: ArrayLike | None = None, out: Array | None = None
+    ) -> Array:
+        """The outputs after the output function. This also works inside an `@njit` function.
+
+        Parameters
+        ----------
+        X : array
+            One row, or rows x inputs. For a population, also members x rows x inputs.
+        params : array, optional
+            To use in the place of the network's own: one vector, or members x parameters.
+        out : array, optional
+            Receives the result.
+
+        Returns
+        -------
+        array
+            (Members x) (rows x) outputs.
+        """
+        if params is None and out is None:
+            return outputs(self._backend, self._params, X, self._columns)
+        params = self._params if params is None else params
+        return member_outputs(self._backend, params, X, self._columns, out)
+
+    def jacobian(self, X: ArrayLike) -> Array:
+        """The derivatives of `forward` by the inputs: (rows x) outputs x inputs. Also in `@njit`."""
+        return jacobian(self._backend, self._params, X, self._columns)
+
+    def backward(self, X: ArrayLike, d_outputs: ArrayLike) -> tuple[Array, Array]:
+        """The gradients of ``sum(d_outputs * forward(X))``, shaped as `params` and as `X`."""
+        return backward(self._backend, self._params, X, self._columns, d_outputs)
 
     def logits(self, X: ArrayLike) -> Array:
         """The last layer's values before the output function, shaped as those of `forward`."""
@@ -414,6 +503,7 @@ class Network:
         X: ArrayLike,
         y: ArrayLike,
         *,
+        loss: Function | None = None,
         optimizer: Optimizer = Adam(),  # noqa: B008 (immutable)
         epochs: int = 100,
         batch_size: int | None = 128,
@@ -421,15 +511,20 @@ class Network:
         dropout: float = 0.0,
         validation: tuple[ArrayLike, ...] | None = None,
         patience: int | None = None,
+        resume: bool = True,
         sample_weight: ArrayLike | None = None,
         random_state: Seed = None,
         progress: bool = True,
         callback: Callback = None,
     ) -> training.History:
-        """Train `params` by backpropagation, with fresh optimiser state.
+        """Train `params` by backpropagation.
 
         Parameters
         ----------
+        loss : callable, optional
+            ``loss(outputs, y)`` gets a batch's outputs and its rows of `y`, which may then be any
+            numbers, NaN included. It returns each row's loss, and that loss's gradient at the
+            row's outputs. It takes the place of the network's own loss for this call.
         optimizer : SGD or Adam
         batch_size : int or None
             None, or more than there are rows, takes all rows in each step.
@@ -442,6 +537,9 @@ class Network:
         patience : int, optional
             Stop after this many epochs without a lower validation loss. With it, the run ends on
             the parameters of its best epoch.
+        resume : bool
+            Go on from the last fit's optimiser state, unless the kind of optimiser or `params`
+            has changed since.
         callback : callable, optional
             Called after each epoch, and within a long one with a fractional `.done`.
 
@@ -468,26 +566,44 @@ class Network:
         monitor = Monitor(epochs, "epochs", progress, callback)
         if not all(map(math.isfinite, backend.extremes(params))):  # on the host: no upload
             raise NonFiniteError.of("params", self.dtype)
-        data = inputs.training_set(backend, self._by_name(X), y, sample_weight)
-        held_out = (
-            None
-            if validation is None
-            else inputs.validation_set(backend, validation, self._columns)
-        )
+        if loss is not None and not callable(loss):
+            raise TypeError(
+                f"loss must be a function or None, not {loss!r}: give a name to Network"
+            )
+        if loss is not None and not backend.trainer.takes_loss_functions:
+            raise ValueError(f"backend={self.backend!r} cannot train on a loss function: use 'cpu'")
+        read = inputs.targets if loss is None else own_targets
+        data = inputs.training_set(backend, self._by_name(X), y, sample_weight, "", read)
+        held_out = None
+        if validation is not None:
+            held_out = inputs.validation_set(backend, validation, self._columns, read)
         if patience is not None:
             if validation is None:
                 raise ValueError("patience needs validation=(X, y) to watch")
             settings.watch, settings.patience = VALIDATION_LOSS, integer(patience, "patience")
+        earlier = self._optimizer if arguments.flag(resume, "resume") else None
+        if earlier is not None and not earlier.applies_to(params, settings):
+            earlier = None
+        key = (
+            self._key(random_state) if earlier is None or random_state is not None else earlier.key
+        )
         run = Run(
             self._model,
             params,
             data,
             settings,
-            key=self._key(random_state),
+            moments=earlier and earlier.moments.copy(),
+            key=key,
             schedule=optimizer.schedule(),
             validation=held_out,
+            loss_function=loss and CheckedLoss(loss, backend, params, data, held_out),
         )
-        return training.fit(backend.trainer, run, monitor)
+        if earlier is not None:
+            run.state.steps, settings.earlier_epochs = earlier.steps, earlier.epochs
+        try:
+            return training.fit(backend.trainer, run, monitor)
+        finally:
+            self._optimizer = state_after(run, key)
 
     def save(self, path: storage.FilePath) -> None:
         """Write an `.npz` file to exactly `path`. An old file is replaced only by a whole one."""

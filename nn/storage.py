@@ -79,7 +79,7 @@ def describe(model: Model) -> dict[str, Any]:
         "loss": model.loss,
         "bias": model.bias,
         "dtype": model.dtype.name,
-    }
+    } | ({model.head.parameter: model.loss_parameter} if model.head.parameter else {})
 
 
 def generator_at(state: Mapping[str, Any]) -> np.random.Generator:

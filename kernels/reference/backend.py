@@ -25,9 +25,9 @@ class NumpyBackend(Backend):
     def forward(self, params: Array, X: Matrix, out: Array | None = None) -> Array:
         out = self.empty_outputs(params, X) if out is None else out
         model, X = self.model, self._checked(X)
-        params, layers = passes.fold(model, params, X.shape[0])
-        for rows in passes.row_chunks(model, X.shape[0]):
-            z = passes.forward_pass(model, params, layers, X[rows])
+        params, layers = passes.fold(model, params, X.shape[-2])
+        for rows in passes.row_chunks(model, X.shape[-2]):
+            z = passes.forward_pass(model, params, layers, X[rows] if X.ndim == 2 else X[:, rows])
             out[..., rows, :] = maths.output(model, z).swapaxes(-1, -2)
         return out
 
@@ -63,3 +63,24 @@ class NumpyBackend(Backend):
         X = self._checked(data.X)
         loss, gradient = passes.sum_gradient(self.model, params, X, data.y, data.weight)
         return loss / data.total_weight, gradient / data.total_weight
+
+    @np.errstate(all="ignore")
+    def backward(self, params: Array, X: Matrix, d_outputs: Array) -> tuple[Array, Array]:
+        model, X = self.model, self._checked(X)
+        total, d_inputs = np.zeros(len(params)), np.empty(X.shape, model.dtype)
+        for rows in passes.row_chunks(model, len(X)):
+            trace = passes.Trace([], [])
+            z = passes.forward_pass(model, params, model.layers, X[rows], trace)
+            delta = maths.output_gradient(model, z, d_outputs[rows].T)
+            gradient, delta = passes.backward_pass(model, params, trace, delta)
+            total += gradient
+            d_inputs[rows] = passes.propagate(model, params, model.layers[0], delta).T
+        return total.astype(model.dtype), d_inputs
+
+    @np.errstate(all="ignore")
+    def jacobian(self, params: Array, X: Matrix) -> Array:
+        model, X = self.model, self._checked(X)
+        out, passes_per_row = self.empty_jacobian(X), min(model.sizes[0], model.sizes[-1])
+        for rows in passes.chunks(len(X), max(model.sizes) * passes_per_row):
+            out[rows] = passes.jacobian(model, params, X[rows])
+        return out

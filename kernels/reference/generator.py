@@ -68,7 +68,7 @@ def kept(settings: Settings, state: State, units: int, rows: int) -> Array:
 def order(settings: Settings, state: State) -> Array:
     """This epoch's permutation of the rows."""
     rows, bits, lines = settings.rows, settings.grid_bits, settings.grid_lines
-    key = stream_key(settings, ORDER, state.epoch)
+    key = stream_key(settings, ORDER, settings.earlier_epochs + state.epoch)
     line, column = np.divmod(np.arange(lines << bits, dtype=np.uint32), 1 << bits)
     for _ in range(SHUFFLE_ROUNDS):
         key = scramble((key + GOLDEN) & LOW)

@@ -25,6 +25,16 @@ def selu(z: Array) -> Array:
     return np.asarray(SELU_SCALE * (relu(z) + SELU_ALPHA * np.expm1(-relu(-z))))
 
 
+def normal_cdf(z: Array) -> Array:
+    from scipy.special import ndtr  # slow to import, and NumPy has no erf
+
+    return np.asarray(ndtr(z))
+
+
+def gelu_slope(z: Array, a: Array) -> Array:
+    return np.asarray(normal_cdf(z) + z * np.exp(-z * z / 2) / (2 * np.pi) ** 0.5)
+
+
 # Name: the activation of z, and its slope from z and the activation a.
 ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array, Array], Array]]] = {
     "identity": (lambda z: z, lambda z, a: np.ones_like(z)),
@@ -37,6 +47,8 @@ ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array, Array], 
     "tanh": (np.tanh, lambda z, a: 1 - a * a),
     "selu": (selu, lambda z, a: np.where(z > 0, SELU_SCALE, a + SELU_SCALE * SELU_ALPHA)),
     "silu": (lambda z: z * sigmoid(z), lambda z, a: sigmoid(z) * (1 + z - a)),
+    "gelu": (lambda z: z * normal_cdf(z), gelu_slope),
+    "softplus": (lambda z: relu(z) + np.log1p(np.exp(-np.abs(z))), lambda z, a: sigmoid(z)),
 }
 
 
@@ -44,7 +56,16 @@ def output(model: Model, z: Array) -> Array:
     if model.output == "softmax":
         terms = np.exp(z - z.max(axis=-2, keepdims=True))
         return np.asarray(terms / terms.sum(axis=-2, keepdims=True))
-    return sigmoid(z) if model.output == "sigmoid" else np.exp(z) if model.output == "exp" else z
+    return np.exp(z) if model.output == "exp" else ACTIVATIONS[model.output][0](z)
+
+
+def output_gradient(model: Model, z: Array, d_outputs: Array) -> Array:
+    """From a gradient at the outputs to that at z."""
+    a = output(model, z)
+    if model.output == "softmax":
+        return np.asarray(a * (d_outputs - (a * d_outputs).sum(axis=-2, keepdims=True)))
+    slope = a if model.output == "exp" else ACTIVATIONS[model.output][1](z, a)
+    return np.asarray(d_outputs * slope)
 
 
 def loss(model: Model, z: Array, y: Array) -> Array:
@@ -59,6 +80,8 @@ def loss(model: Model, z: Array, y: Array) -> Array:
         each = 0.5 * (output(model, z) - y) ** 2
     elif model.loss == "absolute_error":
         each = np.abs(z - y)
+    elif model.loss == "quantile":
+        each = np.maximum(model.loss_parameter * (y - z), (1 - model.loss_parameter) * (z - y))
     else:
         each = y * (np.log(np.where(y > 0, y, 1)) - z) + np.exp(z) - y
     return np.asarray(each.sum(axis=-2))
@@ -71,8 +94,10 @@ def loss_gradient(model: Model, z: Array, y: Array) -> Array:
         return np.asarray(a - (y == np.arange(len(z))[:, None]))
     if model.loss == "absolute_error":
         return np.asarray(np.sign(a - y))
-    if model.output == "sigmoid" and model.loss == "squared_error":
-        return np.asarray((a - y) * a * (1 - a))
+    if model.loss == "quantile":
+        return np.asarray((np.sign(a - y) + 1) / 2 - model.loss_parameter) * (a != y)
+    if model.loss == "squared_error":
+        return output_gradient(model, z, a - y)
     return np.asarray(a - y)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbann.kernels.cost import goes_forwards
 from numbann.kernels.folding import plan_folding
 from numbann.kernels.model import Array, Layer, Model
 from numbann.kernels.operands import Matrix, Sparse
@@ -33,7 +34,7 @@ def row_chunks(model: Model, rows: int) -> Iterator[slice]:
 
 
 def affine(model: Model, params: Array, layer: Layer, x: Any) -> Array:
-    """W.T @ x + b for x of fan_in x rows. `params` may have a leading axis of members."""
+    """W.T @ x + b for x of fan_in x rows. Both may have a leading axis of members."""
     weights = model.weights(params, layer).swapaxes(-1, -2)
     if isinstance(x, np.ndarray):
         z: Array = weights @ x
@@ -80,7 +81,7 @@ def forward_pass(
 
     Training gives an empty `trace` to fill. Dropout's `keep` scales each hidden unit's output.
     """
-    x, first_unit = X.T, 0
+    x, first_unit = X.T if X.ndim == 2 else X.swapaxes(-1, -2), 0
     for layer in layers:
         activation, slope = maths.ACTIVATIONS[layer.activation]
         z = affine(model, params, layer, x)
@@ -158,3 +159,35 @@ def sum_gradient(
     delta = weighted(maths.loss_gradient(model, z, y.T), weight)
     gradient, _ = backward_pass(model, params, trace, delta)
     return float(row_sum(maths.loss(model, z, y.T), weight)), gradient
+
+
+def input_gradient(model: Model, params: Array, trace: Trace, delta: Array) -> Array:
+    """From the last layer's delta, which may have leading axes, to the gradient at the inputs."""
+    for index, layer in reversed(list(enumerate(model.layers))):
+        delta = propagate(model, params, layer, delta)
+        if index > 0:
+            delta *= trace.slopes[index - 1]
+    return delta
+
+
+def push_tangents(model: Model, params: Array, trace: Trace) -> Array:
+    """The derivative of the last layer's z by each input: inputs x outputs x rows."""
+    first = model.weights(params, model.layers[0])
+    tangent = np.broadcast_to(first[:, :, None], (*first.shape, trace.inputs[0].shape[1]))
+    for layer, slope in zip(model.layers[1:], trace.slopes, strict=True):
+        tangent = model.weights(params, layer).T @ (tangent * slope)
+    return tangent
+
+
+def jacobian(model: Model, params: Array, X: Array) -> Array:
+    """Rows x outputs x inputs."""
+    trace = Trace([], [])
+    z = forward_pass(model, params, model.layers, X, trace)
+    if goes_forwards(model):  # an output function's own Jacobian is symmetric
+        return maths.output_gradient(model, z, push_tangents(model, params, trace)).transpose(
+            2, 1, 0
+        )
+    seeds = np.broadcast_to(np.eye(len(z), dtype=z.dtype)[:, :, None], (len(z), *z.shape))
+    return input_gradient(model, params, trace, maths.output_gradient(model, z, seeds)).transpose(
+        2, 0, 1
+    )

@@ -8,8 +8,8 @@ from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array
 from numbann.kernels.operands import Data
 from numbann.kernels.reference import generator, maths, passes
-from numbann.kernels.run import Run
-from numbann.kernels.steps import ADAM, accept_step, batch_rows, close_epoch, step_coefficients
+from numbann.kernels.run import LossFunction, Run
+from numbann.kernels.steps import ADAM, accept_step, batch_rows, step_coefficients
 
 
 def gather(data: Data, X: Any, rows: Array | slice) -> tuple[Any, Array, Array | None]:
@@ -17,13 +17,29 @@ def gather(data: Data, X: Any, rows: Array | slice) -> tuple[Any, Array, Array |
     return X[rows], data.y[rows], None if data.weight is None else data.weight[rows]
 
 
-def take_step(run: Run, X: Any, y: Array, weight: Array | None, scheduled: float) -> None:
+def function_gradient(
+    run: Run, loss_function: LossFunction, X: Any, rows: Array | slice, keep: Array | None
+) -> tuple[float, Array]:
+    """As `passes.sum_gradient`, under a loss function."""
+    model, trace = run.model, passes.Trace([], [])
+    weight = None if run.data.weight is None else run.data.weight[rows]
+    X = passes.clear_weightless(X[rows], weight)
+    z = passes.forward_pass(model, run.params, model.layers, X, trace, keep)
+    loss, d_outputs = loss_function.of_batch(maths.output(model, z).T.copy(), rows)
+    delta = passes.weighted(maths.output_gradient(model, z, d_outputs.T), weight)
+    return loss, passes.backward_pass(model, run.params, trace, delta)[0]
+
+
+def take_step(run: Run, X: Any, rows: Array | slice, scheduled: float) -> None:
     model, params, settings, state = run.model, run.params, run.settings, run.state
     keep = None
     if settings.dropout:
-        kept = generator.kept(settings, state, sum(model.sizes[1:-1]), len(y))
+        kept = generator.kept(settings, state, sum(model.sizes[1:-1]), batch_rows(settings, state))
         keep = kept * model.dtype.type(1 / (1 - settings.dropout))
-    loss, gradient = passes.sum_gradient(model, params, X, y, weight, keep)
+    if run.loss_function is None:
+        loss, gradient = passes.sum_gradient(model, params, *gather(run.data, X, rows), keep)
+    else:
+        loss, gradient = function_gradient(run, run.loss_function, X, rows, keep)
 
     step = step_coefficients(settings, state, scheduled)
     weights = params * model.weight_mask()
@@ -44,6 +60,8 @@ def validate(run: Run) -> tuple[float, float]:
     model, data = run.model, run.validation
     if data is None:
         return np.nan, np.nan
+    if run.loss_function is not None:
+        return run.loss_function.of_validation(), np.nan
     matrix, loss, tally = passes.as_matrix(data.X), 0.0, 0.0
     for rows in passes.row_chunks(model, data.size):
         X, y, weight = gather(data, matrix, rows)
@@ -68,12 +86,10 @@ def advance(run: Run, budget: int) -> None:
         rows = batch_rows(settings, state)
         batch = slice(state.position, state.position + rows)
         scheduled = float(run.rates[min(steps, len(run.rates) - 1)])
-        take_step(run, *gather(run.data, X, batch if order is None else order[batch]), scheduled)
+        take_step(run, X, batch if order is None else order[batch], scheduled)
         steps, budget = steps + 1, budget - rows
         if state.position == settings.rows:
-            improved = close_epoch(settings, state, run.history[state.epoch], *validate(run))
-            if improved and run.best is not None:
-                run.best[:] = run.params
+            run.end_epoch(*validate(run))
 
 
 class NumpyTrainer(Trainer):

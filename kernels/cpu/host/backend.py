@@ -47,7 +47,7 @@ class CpuBackend(Backend):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self._inputs = model.sizes[0]
+        self._inputs, self._most_values = model.sizes[0], model.sizes[0] * MAX_ROWS
         self._launchers: dict[tuple[Any, ...], Launcher[Any]] = {}  # by the shape of the call
 
     def _prepare(self, key: tuple[Any, ...], kernel: Kernel, job: AnyJob) -> Launcher[AnyJob]:
@@ -77,7 +77,7 @@ class CpuBackend(Backend):
 
     def takes_as_it_is(self, X: Array) -> bool:
         shape = X.shape
-        fits = 0 < len(shape) <= 2 and shape[-1] == self._inputs and 0 < shape[0] <= MAX_ROWS
+        fits = 0 < len(shape) <= 3 and shape[-1] == self._inputs and 0 < X.size <= self._most_values
         return fits and X.dtype in FLOATS and X.flags.forc
 
     def extremes(self, values: Array) -> tuple[float, float]:
@@ -143,3 +143,9 @@ class CpuBackend(Backend):
         totals, losses = np.empty(size) if job.has_totals else None, np.empty(shards)
         launcher.run(params, X, data.y, data.weight, data.total_weight, gradients, totals, losses)
         return losses.item(0), gradients if shards == 1 else gradients[: len(params)].copy()
+
+    def backward(self, params: Array, X: Matrix, d_outputs: Array) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    def jacobian(self, params: Array, X: Matrix) -> Array:
+        raise NotImplementedError

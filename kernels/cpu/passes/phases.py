@@ -39,7 +39,9 @@ def old_values(member: Member, task: int) -> Reals:
 def shuffle_task(member: Member, start: int, stop: int) -> None:
     """Write the rows at a range of the epoch's positions."""
     settings, order = member.settings, member.training.order
-    key = stream_key(ORDER, member.state.epoch, settings.key0, settings.key1)
+    key = stream_key(
+        ORDER, settings.earlier_epochs + member.state.epoch, settings.key0, settings.key1
+    )
     permute(order, Order(key, settings.grid_bits, settings.grid_lines, settings.rows), start, stop)
     if member.subset:
         for position in range(start, stop):

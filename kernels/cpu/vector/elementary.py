@@ -101,6 +101,27 @@ def log1p(x: Value) -> Value:
     return _twice_atanh(x / (x + 2.0), 7 if x.kind == SINGLE else 16)
 
 
+@cache
+def _erfc_series(terms: int) -> list[float]:
+    """erfc(x) exp(x**2) / t in powers of 2 t - 1, where t = 2 / (2 + x). It is smooth up to x = inf."""
+    from scipy.special import erfcx
+
+    def scaled(u: Any) -> Any:
+        t = (u + 1) / 2
+        return erfcx(2 / t - 2) / t
+
+    series = np.polynomial.Chebyshev.interpolate(scaled, terms - 1)
+    return [*map(float, np.polynomial.chebyshev.cheb2poly(series.coef))]
+
+
+def erfc(x: Value) -> Value:
+    t = constant(2.0, x.kind) / (abs(x) + 2.0)
+    tail = (
+        exp(-(x * x)) * t * _polynomial(t + t - 1.0, _erfc_series(10 if x.kind == SINGLE else 24))
+    )
+    return select(x < 0.0, 2.0 - tail, tail)
+
+
 def multiply_wide(a: Value, b: Value) -> tuple[Value, Value]:
     return (a.to(INDEX) * b.to(INDEX) >> 32).to(WORD), a * b
 
@@ -113,6 +134,7 @@ def convert(kind: Any, value: Any) -> Value:
 def over(kind: Any, module: ModuleType) -> Any:
     """The shared formulas or the generator, working on SIMD values of this real type."""
     supplied = {
+        "erfc": erfc,
         "exp": exp,
         "expm1": expm1,
         "log": log,

@@ -225,7 +225,7 @@ def apply_output(variant: str, logits: Logits) -> None:
         share = s.full(1) / softmax_terms(s, None)[0] if head.targets.are_classes else None
         for unit in s.units():
             z = s.load(logits.z, unit)
-            s.replace(unit, bound(s.kind, head.output)(z) if share is None else z * share)
+            s.replace(unit, bound(s.kind, head.output.function)(z) if share is None else z * share)
 
 
 @routine

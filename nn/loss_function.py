@@ -1,0 +1,70 @@
+"""A user's loss function, as the training engine calls it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbann import inputs
+from numbann.kernels.interface import Backend
+from numbann.kernels.model import Array
+from numbann.kernels.operands import Data
+
+# (outputs, y) -> (each row's loss, that loss's gradient at the row's outputs)
+Function = Callable[[Array, Array], tuple[Any, Any]]
+
+
+def own_targets(y: Any, backend: Backend, rows: int, name: str) -> Array:
+    """Any numbers with an entry for each row, NaN included. They keep their dtype and shape."""
+    if y is None:
+        raise TypeError(f"{name} is required")
+    values = inputs.numeric(y, name)
+    if values.shape[:1] != (rows,):
+        raise ValueError(f"{name} must have {rows} rows, as X has, not the shape {values.shape}")
+    values = values.view()
+    values.flags.writeable = False  # the function may get a slice of the user's own array
+    return values
+
+
+class CheckedLoss(NamedTuple):
+    """A `kernels.run.LossFunction`."""
+
+    function: Function
+    backend: Backend
+    params: Array
+    training: Data
+    validation: Data | None
+
+    def call(self, outputs: Array, y: Array, weight: Array | None) -> tuple[float, Array]:
+        shape = outputs.shape
+        result = self.function(outputs, y)
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise TypeError(
+                "loss must return a pair: the loss of each row, and its gradient at the outputs"
+            )
+        losses, d_outputs = (inputs.numeric(part, "the result of loss") for part in result)
+        if losses.shape != shape[:1] and losses.shape != (shape[0], 1):
+            raise ValueError(
+                f"loss must return one loss for each row, of shape {shape[:1]}, not {losses.shape}. "
+                f"It got outputs of shape {shape} and y of shape {y.shape}."
+            )
+        if d_outputs.shape != shape and (*d_outputs.shape, 1) != shape:
+            raise ValueError(
+                f"loss must return a gradient of the outputs' shape {shape}, not {d_outputs.shape}. "
+                f"It got y of shape {y.shape}."
+            )
+        if weight is not None:  # a row of no weight has no effect, even if its loss is not finite
+            losses = np.where(weight > 0, losses.ravel(), 0) * weight
+        d_outputs = inputs.cast(d_outputs, self.params.dtype, "the gradient").reshape(shape)
+        return float(np.add.reduce(losses, None, np.float64)), d_outputs
+
+    def of_batch(self, outputs: Array, rows: Array | slice) -> tuple[float, Array]:
+        _, y, weight, _ = self.training
+        y = y[rows] if isinstance(rows, slice) else y.take(rows, axis=0)
+        return self.call(outputs, y, None if weight is None else weight[rows])
+
+    def of_validation(self) -> float:
+        if self.validation is None:
+            return np.nan
+        X, y, weight, _ = self.validation
+        return self.call(self.backend.forward(self.params, X), y.view(), weight)[0]
