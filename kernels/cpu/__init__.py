@@ -3,5 +3,6 @@
 host/       Python that plans a call, prepares its job and launches the kernel
 passes/     the steps over one block of rows, which the kernels call
 vector/     the SIMD routines that the passes call
-compiling/  the decorators that compile all three, and the Numba types of their arguments
+embedded/   the same passes as methods of a network inside a user's own `@njit` function
+compiling/  the decorators that compile them all, and the Numba types of their arguments
 """

@@ -4,22 +4,20 @@ from numba import njit, prange
 
 from numbann.kernels.cpu.compiling.decorators import kernel
 from numbann.kernels.cpu.passes.block import Features, Plan, use_data
-from numbann.kernels.cpu.passes.forward import (
-    fold,
-    forward_pass,
-    load_inputs,
-    write_outputs,
-)
+from numbann.kernels.cpu.passes.forward import fold, forward_rows
 from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
 from numbann.kernels.records import Bytes, Reals, record
 
 
 @record
 class ForwardJob(Job):
-    """A task is one member on one segment of the rows."""
+    """A task is one group of members on one segment of the rows."""
 
     plan: Plan
     features: Features
+    member_bytes: int  # from one member's rows of X to the next one's; 0 if they share them
+    members: int
+    group: int
     rows: int
     segment_rows: int
     segments: int
@@ -32,15 +30,16 @@ def forward(job: ForwardJob, scratch: Bytes, params: Reals, X: Bytes, out: Reals
     plan = job.plan
     for worker in prange(job.workers):
         block = start_worker(job, scratch, worker)
-        use_data(block, job.plan, job.features, X, None, None)
         folded_member = -1
         while claim_task(job, block):
-            member, start = block.task // job.segments, block.task % job.segments * job.segment_rows
+            leader, start = (
+                block.task // job.segments * job.group,
+                block.task % job.segments * job.segment_rows,
+            )
             stop = min(start + job.segment_rows, job.rows)
-            if member != folded_member:
-                fold(block, params + member * plan.n_params, block.values + plan.n_values)
-                folded_member = member
-            for first in range(start, stop, plan.capacity):
-                load_inputs(block, first, stop)
-                forward_pass(block)
-                write_outputs(block, out + (member * job.rows + first) * plan.n_outputs)
+            for member in range(leader, min(leader + job.group, job.members)):
+                use_data(block, plan, job.features, X + member * job.member_bytes, None, None)
+                if member != folded_member:
+                    fold(block, params + member * plan.n_params, block.values + plan.n_values)
+                    folded_member = member
+                forward_rows(block, start, stop, out + member * job.rows * plan.n_outputs)

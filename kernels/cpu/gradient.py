@@ -38,16 +38,18 @@ def gradient(
     gradients: Reals,
     totals: Doubles,
     losses: Doubles,
+    d_inputs: Reals,
 ) -> None:
     """`gradients`, and `totals` unless it is null, are shards x `shard_stride`.
 
     The first of `losses` ends as the mean loss, and the first of `gradients` as its gradient.
+    Unless it is null, `d_inputs` receives the gradient of the summed loss at X.
     """
     for worker in prange(job.workers):
         block = start_worker(job, scratch, worker)
         use_data(block, job.plan, job.features, X, y, weight)
         while claim_task(job, block):
-            add_to_shard(job, block, block.task, params, gradients, totals, losses)
+            add_to_shard(job, block, params, gradients, totals, losses, d_inputs)
     take_mean(job, total_weight, gradients, totals, losses)
 
 
@@ -55,15 +57,17 @@ def gradient(
 def add_to_shard(
     job: GradientJob,
     block: Block,
-    task: int,
     params: Reals,
     gradients: Reals,
     totals: Doubles,
     losses: Doubles,
+    d_inputs: Reals,
 ) -> None:
+    task = block.task
     shard, fresh, start = task % job.shards, task < job.shards, task * job.shard_rows
     stop, own = min(start + job.shard_rows, job.rows), shard * job.shard_stride
     block.params = params
+    block.d_inputs = d_inputs
     total = totals + own * job.has_totals  # a null pointer stays null
     loss = sum_gradient(block, start, stop, gradients + own, total, fresh)
     losses[shard] = loss if fresh else losses[shard] + loss

@@ -8,9 +8,10 @@ from numba import njit, prange
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined, kernel
 from numbann.kernels.cpu.compiling.pointers import field
 from numbann.kernels.cpu.passes.block import Block
-from numbann.kernels.cpu.passes.member import Member
+from numbann.kernels.cpu.passes.member import AWAITING_LOSS, LEARNING, PREDICTING, Member
 from numbann.kernels.cpu.passes.phases import (
     GRADIENT,
+    PREDICT,
     SHUFFLE,
     UPDATE,
     VALIDATE,
@@ -61,7 +62,9 @@ def train(job: TrainJob, scratch: Bytes, members: Annotated[Any, PointerTo(Membe
             while may_go_on(member):
                 if member.state.position == 0 and member.phase.batch_done == 0:
                     shuffle_rows(member, block, team)
-                if sum_batch(member, block, team):
+                if member.phase.stage == PREDICTING:
+                    predict_batch(member, block, team)
+                elif sum_batch(member, block, team):
                     take_step(member, block, team)
                 if member.state.position == member.settings.rows:
                     end_epoch(member, block, team)
@@ -80,6 +83,8 @@ def may_go_on(member: Member) -> bool:
 def shuffle_rows(member: Member, block: Block, team: int) -> None:
     """Give a new epoch its order of rows, if the run shuffles."""
     rows = member.settings.rows
+    if member.outputs and member.phase.stage == LEARNING:  # the predicting pass has done it
+        return
     if member.twister:
         shuffle(member.training.order, rows, member.twister)
     elif member.settings.shuffle:
@@ -93,19 +98,44 @@ def start_batch(member: Member) -> None:
     settings, state, phase = member.settings, member.state, member.phase
     scheduled = member.rates[min(member.next_rate, member.last_rate)]
     phase.step = step_coefficients(settings, state, scheduled)
-    phase.batch_loss = 0.0
+    phase.batch_loss = member.given_loss
     if settings.drop_threshold:
         phase.drop_key = stream_key(DROPOUT, state.steps, settings.key0, settings.key1)
+
+
+@inlined
+def next_chunk(member: Member) -> tuple[int, int]:
+    """The position of the batch's next rows, and their number."""
+    done, rows = member.phase.batch_done, batch_rows(member.settings, member.state)
+    if done == 0:
+        start_batch(member)
+    return member.state.position + done, min(member.cuts.chunk_rows, rows - done)
+
+
+@inlined
+def finish_chunk(member: Member, count: int) -> bool:
+    """Returns whether it was the batch's last."""
+    member.phase.batch_done += count
+    if member.phase.batch_done < batch_rows(member.settings, member.state):
+        return False
+    member.phase.batch_done = 0
+    return True
+
+
+@by_address
+def predict_batch(member: Member, block: Block, team: int) -> None:
+    """For a loss function: write the outputs of the batch's next chunk, and go back to Python."""
+    cuts, (first, count) = member.cuts, next_chunk(member)
+    share_out(member, block, team, PREDICT, first, count, cuts.shards, cuts.plan.row_multiple)
+    if finish_chunk(member, count):
+        member.phase.stage = AWAITING_LOSS
+    member.budget = 0
 
 
 @by_address
 def sum_batch(member: Member, block: Block, team: int) -> bool:
     """Add the batch's next chunk to the shards' gradients. Returns whether that was its last."""
-    cuts, settings, state, phase = member.cuts, member.settings, member.state, member.phase
-    rows, first = batch_rows(settings, state), state.position + phase.batch_done
-    count = min(cuts.chunk_rows, rows - phase.batch_done)
-    if phase.batch_done == 0:
-        start_batch(member)
+    cuts, phase, (first, count) = member.cuts, member.phase, next_chunk(member)
     if cuts.shards == 1:
         shards, loss = 1, gradient_task(member, block, 0, first, first + count)
     else:
@@ -116,9 +146,8 @@ def sum_batch(member: Member, block: Block, team: int) -> bool:
     if phase.batch_done == 0:
         phase.batch_shards = shards
     phase.batch_loss += loss
-    phase.batch_done = 0 if phase.batch_done + count == rows else phase.batch_done + count
     member.budget -= count
-    return phase.batch_done == 0
+    return finish_chunk(member, count)
 
 
 @by_address
@@ -126,6 +155,8 @@ def take_step(member: Member, block: Block, team: int) -> None:
     """Update the parameters. If the result is not finite, put the old ones back."""
     phase, size, tasks = member.phase, member.cuts.plan.n_params, member.cuts.update_tasks
     member.next_rate += 1
+    if member.outputs:
+        phase.stage = PREDICTING
     if tasks == 1:
         phase.per_task, squared_weights = size, update_task(member, 0, 0, size)
     else:
@@ -141,6 +172,9 @@ def take_step(member: Member, block: Block, team: int) -> None:
 def end_epoch(member: Member, block: Block, team: int) -> None:
     """Validate, apply the stopping rules, and keep a new best."""
     cuts, settings, state = member.cuts, member.settings, member.state
+    if member.outputs:  # only Python can validate by a loss function
+        member.budget = 0
+        return
     loss = tally = math.nan
     if cuts.validation_tasks:
         rows, multiple = member.validation.rows, cuts.validation_plan.row_multiple

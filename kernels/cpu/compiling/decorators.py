@@ -88,19 +88,31 @@ class Compiled:
 
 
 class Pass(Compiled):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self.address = cache(self._compile)
+
+    def _compile(self, dtype: np.dtype[Any]) -> int:
+        declared = self.signature(dtype)
+        dispatcher = compile_function(self.linked(dtype), dtype.name, declared, **NO_WRAPPERS)
+        compiled = dispatcher.overloads[declared.args]
+        return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
     def make_stand_in(self, dtype: np.dtype[Any]) -> Any:
+        symbol = self.declare(dtype, self.address(dtype))
+        return self.caller(
+            dtype, lambda code, kind, _: cgutils.get_or_insert_function(code.module, kind, symbol)
+        )
+
+    def caller(self, dtype: np.dtype[Any], find: Callable[[Any, Any, list[Any]], Any]) -> Any:
+        """A stand-in. `find(builder, type of the function, arguments)` gives what it calls."""
         declared = self.signature(dtype)
         result, kinds = declared.return_type, declared.args
-        dispatcher = compile_function(self.linked(dtype), dtype.name, declared, **NO_WRAPPERS)
-        compiled = dispatcher.overloads[kinds]
-        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-        symbol = self.declare(dtype, address)
 
         def emit_call(context: Any, code: Any, given: Any, arguments: Any) -> Any:
             triples = zip(arguments, given.args, kinds, strict=True)
             values = [context.cast(code, *triple) for triple in triples]
-            kind = context.call_conv.get_function_type(result, kinds)
-            callee = cgutils.get_or_insert_function(code.module, kind, symbol)
+            callee = find(code, context.call_conv.get_function_type(result, kinds), values)
             return context.call_conv.call_function(code, callee, result, kinds, values)[1]
 
         return self.as_intrinsic(result, emit_call)

@@ -150,6 +150,14 @@ def null(context: Any, code: Any, given: Any, wanted: Any, value: Any) -> Any:
     return context.get_constant_null(wanted)
 
 
+@lower_cast(types.Array, NumberPointer)
+def array_data(context: Any, code: Any, given: Any, wanted: Any, array: Any) -> Any:
+    if wanted.dtype not in (given.dtype, types.uint8):
+        raise TypeError(f"expected a {wanted}, not an {given}")
+    data = context.make_array(given)(context, code, array).data
+    return code.bitcast(data, context.get_value_type(wanted))
+
+
 @lower_cast(RecordPointer, RecordPointer)
 def as_base_class(context: Any, code: Any, given: Any, wanted: Any, record: Any) -> Any:
     if not issubclass(given.kind, wanted.kind):

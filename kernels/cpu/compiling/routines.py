@@ -29,6 +29,10 @@ class Fields:
         raw = get_field(self.context, simd.builder(), self.kind, self.raw, name)
         return wrapped(self.context, self.kind.field_type(name), iter([raw]))
 
+    def __getitem__(self, index: simd.Value | int) -> "Fields":
+        offset = simd.index(index) * self.kind.kind.size
+        return Fields(self.context, self.kind, simd.builder().gep(self.raw, [offset.raw]))
+
 
 def wrapped(context: Any, kind: Any, raw: Iterator[Any]) -> Any:
     """An argument as a routine sees it, from the next of the flattened LLVM values."""

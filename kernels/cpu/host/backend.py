@@ -13,7 +13,9 @@ from numbann.kernels.cpu.forward import forward
 from numbann.kernels.cpu.gradient import gradient
 from numbann.kernels.cpu.host import jobs
 from numbann.kernels.cpu.host.launcher import AnyJob, Launcher
+from numbann.kernels.cpu.host.plans import BACKWARD, TRAINING
 from numbann.kernels.cpu.host.trainer import CpuTrainer
+from numbann.kernels.cpu.jacobian import jacobian
 from numbann.kernels.cpu.sample import SampleJob, move_center, sample
 from numbann.kernels.cpu.vector.draws import Noise
 from numbann.kernels.interface import Backend, Forward, NonFiniteError
@@ -135,17 +137,25 @@ class CpuBackend(Backend):
         launcher = self._sampler(move_center, len(weights))
         launcher.run(draws.center, draws.scale, noise_of(draws), weights, moments, step)
 
-    def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
-        launcher, X = self._launcher(gradient, jobs.gradient_job, data.X)
+    def _gradient(
+        self, purpose: int, params: Array, data: Data, divisor: float, d_inputs: Array | None
+    ) -> tuple[float, Array]:
+        launcher, X = self._launcher(gradient, jobs.gradient_job, data.X, purpose)
         job, dtype = launcher.job, launcher.dtype
         shards, size = job.shards, job.shards * job.shard_stride
         gradients = np.empty(len(params), dtype) if shards == 1 else aligned_empty(size, dtype)
         totals, losses = np.empty(size) if job.has_totals else None, np.empty(shards)
-        launcher.run(params, X, data.y, data.weight, data.total_weight, gradients, totals, losses)
+        launcher.run(params, X, data.y, data.weight, divisor, gradients, totals, losses, d_inputs)
         return losses.item(0), gradients if shards == 1 else gradients[: len(params)].copy()
 
+    def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
+        return self._gradient(TRAINING, params, data, data.total_weight, None)
+
     def backward(self, params: Array, X: Matrix, d_outputs: Array) -> tuple[Array, Array]:
-        raise NotImplementedError
+        d_inputs = allocate(X.shape, self.model.dtype, "the gradient of X")
+        return self._gradient(BACKWARD, params, Data(X, d_outputs), 1.0, d_inputs)[1], d_inputs
 
     def jacobian(self, params: Array, X: Matrix) -> Array:
-        raise NotImplementedError
+        out = self.empty_jacobian(X)
+        self._launcher(jacobian, jobs.jacobian_job, X)[0].run(params, X, out)
+        return out

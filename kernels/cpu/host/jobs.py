@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from numbann.kernels.cost import nonzeros_per_row, row_cost
+from numbann.kernels.cost import goes_forwards, nonzeros_per_row, row_cost
 from numbann.kernels.cpu import scan
 from numbann.kernels.cpu.evaluate import EvaluateJob
 from numbann.kernels.cpu.forward import ForwardJob
 from numbann.kernels.cpu.gradient import GradientJob
 from numbann.kernels.cpu.host.launcher import scratch_bytes
 from numbann.kernels.cpu.host.plans import (
+    JACOBIAN,
     OUTPUTS,
+    ROW_BY_ROW,
     SCORES,
-    TRAINING,
     VALIDATION,
     WIDEST_VECTOR,
     Use,
@@ -29,6 +30,7 @@ from numbann.kernels.cpu.host.plans import (
     round_up,
 )
 from numbann.kernels.cpu.host.threads import PARALLEL_WORK
+from numbann.kernels.cpu.jacobian import JacobianJob
 from numbann.kernels.cpu.passes.block import NOWHERE, Features, Plan
 from numbann.kernels.cpu.passes.member import TrainingPlan
 from numbann.kernels.cpu.passes.workers import Job
@@ -50,6 +52,7 @@ TASKS_PER_THREAD = 8  # so that the threads end at about the same time
 LARGEST_GROUP = 30  # candidates: a whole number of tiles
 GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
 LEAST_SHARING = 4  # candidates that repay sharing the tiles of a narrow first layer
+LEAST_TASK_WORK = 10**5  # for which claiming a task costs little
 SAMPLE_SPAN = 1024 * GROUP  # parameters in a task that writes candidates
 NOISE_SPAN = 16 * GROUP  # ... and in one that adds up the noise of them all
 
@@ -81,7 +84,9 @@ class Shape(NamedTuple):
 def dense_features(real: np.dtype[Any], dtype: np.dtype[Any], strides: tuple[int, ...]) -> Features:
     row_stride, column_stride = (stride // dtype.itemsize for stride in (0, *strides)[-2:])
     load = load_features.variant(real, dtype.name)
-    return Features(load=load, row_stride=row_stride, column_stride=column_stride)
+    return Features(
+        load=load, itemsize=dtype.itemsize, row_stride=row_stride, column_stride=column_stride
+    )
 
 
 def features_of(X: Matrix, real: np.dtype[Any]) -> Features:
@@ -114,15 +119,36 @@ def segmented(model: Model, purpose: int, shape: Shape) -> tuple[Plan, int, int]
 
 def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
     shape = Shape.of(X)
-    plan, work, segment_rows = segmented(model, OUTPUTS, shape)
-    segments = -(-shape.rows // segment_rows)
+    plan, work, segment_rows = segmented(
+        model, ROW_BY_ROW if shape == (1, None) else OUTPUTS, shape
+    )
+    segments, group = -(-shape.rows // segment_rows), max(1, LEAST_TASK_WORK // work)
+    tasks = -(-members // group) * segments
     return ForwardJob(
         plan=plan,
         features=features_of(X, model.dtype),
+        member_bytes=X.strides[0] if len(X.shape) == 3 else 0,
+        members=members,
+        group=group,
         rows=shape.rows,
         segment_rows=segment_rows,
         segments=segments,
-        **sized(members * segments, members * work, plan.n_values + plan.n_folded, model.dtype),
+        **sized(tasks, members * work, plan.n_values + plan.n_folded, model.dtype),
+    )
+
+
+def jacobian_job(model: Model, X: Matrix) -> JacobianJob:
+    rows, passes = Shape.of(X).rows, 1 + model.sizes[0 if goes_forwards(model) else -1]
+    work = rows * passes * row_cost(model.layers)
+    segments = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
+    plan = make_plan(model, Use(JACOBIAN, -(-rows // min(2, segments)), sparse=False))
+    segment_rows = round_up(-(-rows // segments), plan.capacity)
+    return JacobianJob(
+        plan=plan,
+        features=features_of(X, model.dtype),
+        rows=rows,
+        segment_rows=segment_rows,
+        **sized(-(-rows // segment_rows), work, plan.n_values, model.dtype),
     )
 
 
@@ -188,7 +214,7 @@ def power_of_two_up_to(limit: float) -> int:
 
 @lru_cache(maxsize=64)
 def training_plan(
-    model: Model, batch: Shape, validation: Shape | None, dropout: bool
+    model: Model, purpose: int, batch: Shape, validation: Shape | None, dropout: bool
 ) -> TrainingPlan:
     (rows, nonzeros), n_params = batch, model.n_params
     cost = row_cost(model.layers, nonzeros)
@@ -201,7 +227,7 @@ def training_plan(
     )
     shards = power_of_two_up_to(min(limits))
     shard_rows = -(-rows // shards)
-    plan = make_plan(model, Use(TRAINING, shard_rows, nonzeros is not None, dropout=dropout))
+    plan = make_plan(model, Use(purpose, shard_rows, nonzeros is not None, dropout=dropout))
     update_tasks = power_of_two_up_to(
         min(MOST_TASKS, n_params // UPDATE_PARAMS, max(shards, n_params // CACHED_PARAMS))
     )
@@ -229,10 +255,10 @@ def training_plan(
     )
 
 
-def gradient_job(model: Model, X: Matrix) -> GradientJob:
+def gradient_job(model: Model, X: Matrix, purpose: int) -> GradientJob:
     """The rows are cut as one batch of training would be."""
     shape = Shape.of(X)
-    cuts = training_plan(model, shape, None, False)
+    cuts = training_plan(model, purpose, shape, None, False)
     shard_rows = round_up(
         -(-min(shape.rows, cuts.chunk_rows) // cuts.shards), cuts.plan.row_multiple
     )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbann.kernels.cost import goes_forwards
 from numbann.kernels.cpu.passes.block import BY_COPY, BY_DOTS, BY_TILES, NOWHERE, Dense, Fold, Plan
 from numbann.kernels.cpu.vector import target
 from numbann.kernels.cpu.vector.activations import activate
@@ -19,14 +20,18 @@ from numbann.kernels.cpu.vector.heads import (
     head_variant,
     logit_gradient,
     most_registers,
+    output_gradient,
     score_logits,
 )
+from numbann.kernels.cpu.vector.one_row import activate_row, softmax_row
 from numbann.kernels.folding import plan_folding
 from numbann.kernels.model import Layer, Model
 from numbann.kernels.records import contiguous
 
 # What a plan is for.
-OUTPUTS, SCORES, VALIDATION, TRAINING = range(4)
+# From TRAINING on, the forward pass keeps every layer's values. BACKWARD is training from a given
+# gradient at the outputs.
+OUTPUTS, ROW_BY_ROW, SCORES, VALIDATION, TRAINING, BACKWARD, JACOBIAN = range(7)
 
 FAST_CACHE = 28 * 1024  # bytes that stay in any first-level cache
 LARGEST_BLOCK = 2**23  # values of one layer
@@ -46,6 +51,10 @@ class Use(NamedTuple):
     sparse: bool
     fixed_rows: int = 0  # if the parameters stay as they are for this many, it may pay to fold them
     dropout: bool = False
+
+    @property
+    def stores_all_slopes(self) -> bool:
+        return self.dropout or self.purpose == JACOBIAN
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -74,7 +83,7 @@ def units_fill_lanes(layers: Sequence[Layer], rows: int, vector: int) -> bool:
 def block_rows(layers: Sequence[Layer], dtype: np.dtype[Any], use: Use) -> int:
     """As many as stay in cache, but enough to repay reading the weights; then evened out."""
     widths, tile = [layers[0].fan_in, *(layer.fan_out for layer in layers)], 4 * lanes(dtype)
-    training = use.purpose == TRAINING
+    training = use.purpose in (TRAINING, BACKWARD)
     live = sum(widths) if training else max(a + b for a, b in pairwise(widths)) + 2
     fitting = FAST_CACHE // (live * dtype.itemsize) // tile * tile
     most = min(most_registers(widths[-1]) * lanes(dtype), max(fitting, 128 if training else 64))
@@ -125,11 +134,11 @@ def place_layers(
         return start
 
     places, slopes = [place(0 if use.sparse else layers[0].fan_in)], [NOWHERE] * len(layers)
-    if use.purpose == TRAINING:  # the backward pass needs every layer's values
+    if use.purpose >= TRAINING:
         places += [place(layer.fan_out) for layer in layers]
         for k, layer in enumerate(layers[:-1]):
             shows_slopes = layer.activation == "identity" or rectifies(layers, k, use)
-            if use.dropout or not shows_slopes:
+            if use.stores_all_slopes or not shows_slopes:
                 slopes[k] = place(layer.fan_out)
     else:  # two places, in turn
         turns = [place(max((each.fan_out for each in layers[k::2]), default=0)) for k in (0, 1)]
@@ -140,7 +149,7 @@ def place_layers(
 def rectifies(layers: Sequence[Layer], index: int, use: Use) -> bool:
     """Whether a layer's product applies its ReLU. Two kinds of first layer have no such product."""
     special = index == 0 and (use.sparse or (use.purpose == SCORES and is_narrow(layers[0])))
-    return layers[index].activation == "relu" and not (special or use.dropout)
+    return layers[index].activation == "relu" and not (special or use.stores_all_slopes)
 
 
 @lru_cache(maxsize=256)
@@ -163,12 +172,17 @@ def make_plan(model: Model, use: Use) -> Plan:
     else:
         unit_stride, row_stride = head_stride, 1
         z, y = places[-1] * head_stride, units * head_stride
-    weight = y + model.target_columns * head_stride
+    target_columns = model.sizes[-1] if use.purpose >= BACKWARD else model.target_columns
+    saved_z = y + target_columns * head_stride
+    weight = saved_z + (use.purpose == JACOBIAN) * model.sizes[-1] * head_stride
     spare_stride = line_stride(max(model.sizes[1:]), dtype)
     spare = [fold.k * fold.n for fold in folds if fold.method == BY_DOTS]
-    spare.append(capacity * spare_stride if use.purpose == TRAINING and not by_units else 0)
+    spare.append(
+        capacity * spare_stride if use.purpose in (TRAINING, BACKWARD) and not by_units else 0
+    )
 
     table, first_unit = [], 0
+    activation = activate_row if use.purpose == ROW_BY_ROW else activate
     for k, (fan_in, fan_out, offset, name) in enumerate(layers):
         rectified = rectifies(layers, k, use)
         has_routine = slopes[k] != NOWHERE or not (rectified or name == "identity")
@@ -182,7 +196,7 @@ def make_plan(model: Model, use: Use) -> Plan:
             slopes=NOWHERE if slopes[k] == NOWHERE else slopes[k] * unit_stride,
             first_unit=first_unit,
             rectifies=rectified,
-            activation=activate.variant(dtype, name) if has_routine else 0,
+            activation=activation.variant(dtype, name) if has_routine else 0,
         )
         table.append(dense)
         first_unit += fan_out
@@ -196,7 +210,11 @@ def make_plan(model: Model, use: Use) -> Plan:
         n_folded=n_folded,
         bias=model.bias,
         n_outputs=model.sizes[-1],
-        target_columns=model.target_columns,
+        target_columns=target_columns,
+        is_given_gradient=use.purpose >= BACKWARD,
+        goes_forwards=goes_forwards(model),
+        is_row_by_row=use.purpose == ROW_BY_ROW,
+        saved_z=saved_z,
         loss_parameter=model.loss_parameter,
         capacity=capacity,
         rows_in_lanes=not by_units,
@@ -211,11 +229,20 @@ def make_plan(model: Model, use: Use) -> Plan:
         spare_stride=spare_stride,
         n_values=weight + head_stride + round_up(max(spare), WIDEST_VECTOR),
     )
-    head = head_variant(model)
-    if use.purpose in (OUTPUTS, VALIDATION) and model.output != "identity":
-        plan.output = apply_output.variant(dtype, head)
-    if use.purpose in (SCORES, VALIDATION):
-        plan.score = score_logits.variant(dtype, head)
-    if use.purpose == TRAINING:
-        plan.loss_gradient = logit_gradient.variant(dtype, head)
+    add_head(plan, model, use.purpose)
     return plan
+
+
+def add_head(plan: Plan, model: Model, purpose: int) -> None:
+    """Give the plan the addresses of the head's routines that its purpose needs."""
+    dtype, head = model.dtype, head_variant(model)
+    if purpose == ROW_BY_ROW and model.output != "identity":
+        function = softmax_row if model.head.targets.are_classes else activate_row
+        plan.output = function.variant(dtype, model.output)
+    elif purpose not in (SCORES, TRAINING) and model.output != "identity":
+        plan.output = apply_output.variant(dtype, head)
+    if purpose in (SCORES, VALIDATION):
+        plan.score = score_logits.variant(dtype, head)
+    if purpose >= TRAINING:
+        function = logit_gradient if purpose == TRAINING else output_gradient
+        plan.loss_gradient = function.variant(dtype, head)

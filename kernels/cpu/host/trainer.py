@@ -9,20 +9,29 @@ import numpy as np
 from numbann.kernels.cpu.host import threads
 from numbann.kernels.cpu.host.jobs import Shape, features_of, training_plan
 from numbann.kernels.cpu.host.launcher import Launcher, scratch_bytes
-from numbann.kernels.cpu.host.plans import WIDEST_VECTOR
-from numbann.kernels.cpu.passes.member import Dataset, Member, Outcome, Phase
+from numbann.kernels.cpu.host.plans import BACKWARD, TRAINING, WIDEST_VECTOR
+from numbann.kernels.cpu.passes.member import (
+    AWAITING_LOSS,
+    LEARNING,
+    PREDICTING,
+    Dataset,
+    Member,
+    Outcome,
+    Phase,
+)
 from numbann.kernels.cpu.train import TrainJob, train
 from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array, aligned_empty
 from numbann.kernels.operands import Data, Sparse
 from numbann.kernels.records import contiguous
-from numbann.kernels.run import Run
+from numbann.kernels.run import LossFunction, Run
+from numbann.kernels.steps import batch_rows
 
 
-def dataset_of(data: Data, order: Array | None) -> Dataset:
+def dataset_of(data: Data, dtype: np.dtype[Any], order: Array | None) -> Dataset:
     X, y, weight, _ = data
     dataset = Dataset(
-        features=features_of(X, y.dtype),
+        features=features_of(X, dtype),
         X=X.values if type(X) is Sparse else X,
         y=y,
         rows=data.size,
@@ -38,9 +47,11 @@ def twister_words(shuffler: np.random.RandomState) -> Array:
 
 
 def member_of(run: Run) -> Member:
-    model, settings, data, validation = run.model, run.settings, run.data, run.validation
+    model, settings, data = run.model, run.settings, run.data
+    validation = run.validation if run.loss_function is None else None
     cuts = training_plan(
         model,
+        TRAINING if run.loss_function is None else BACKWARD,
         Shape.of(data.X, settings.batch_size),
         None if validation is None else Shape.of(validation.X, validation.size),
         settings.drop_threshold > 0,
@@ -56,7 +67,9 @@ def member_of(run: Run) -> Member:
         state=run.state,
         phase=Phase(),
         outcomes=(Outcome * cuts.most_tasks)(),
-        training=dataset_of(data, np.empty(data.size, np.int32) if keyed else data.rows),
+        training=dataset_of(
+            data, model.dtype, np.empty(data.size, np.int32) if keyed else data.rows
+        ),
         params=run.params,
         vectors=vectors,
     )
@@ -69,34 +82,59 @@ def member_of(run: Run) -> Member:
     elif settings.shuffle and run.shuffler is not None:
         member.twister = twister_words(run.shuffler)
     if validation is not None:
-        member.validation = dataset_of(validation, validation.rows)
+        member.validation = dataset_of(validation, model.dtype, validation.rows)
         member.best, member.error_weights = run.best, run.error_weights
+    if run.loss_function is not None:
+        member.outputs = np.empty((settings.batch_size, model.sizes[-1]), model.dtype)
+        member.phase.stage = PREDICTING
     return member
 
 
-def advance_together(pairs: Sequence[tuple[Run, Member]], rows: int, dtype: np.dtype[Any]) -> None:
-    work, tasks, values = 0.0, 0, 0
+def prepare_launch(pairs: Sequence[tuple[Run, Member]], rows: int) -> Launcher[TrainJob]:
+    """For members of one dtype, each to go through about this many rows."""
+    work, tasks, values, dtype = 0.0, 0, 0, pairs[0][0].model.dtype
     for run, member in pairs:
-        cuts = member.cuts
         # A batch that an earlier launch began counts towards this one's rows.
         member.budget = max(1, rows - member.phase.batch_done)
         member.rates, member.next_rate, member.last_rate = run.rates, 0, len(run.rates) - 1
         member.history = run.history
         member.phase.is_led = True
         work += run.row_cost * min(rows, run.rows_left)
-        tasks += cuts.most_tasks
-        values = max(values, cuts.n_values)
+        tasks += member.cuts.most_tasks
+        values = max(values, member.cuts.n_values)
     team = -(-threads.thread_count(work, tasks) // len(pairs))
-    places = team * len(pairs)
+    places, scratch = team * len(pairs), scratch_bytes(values, dtype)
     job = TrainJob(
-        tasks=places,
-        tasks_per_launch=places,
-        work=work,
-        scratch_bytes=scratch_bytes(values, dtype),
-        team=team,
+        tasks=places, tasks_per_launch=places, work=work, scratch_bytes=scratch, team=team
     )
-    members = pairs[0][1] if len(pairs) == 1 else contiguous([member for _, member in pairs])
-    Launcher(train, dtype, job).run(members)
+    return Launcher(train, dtype, job)
+
+
+def advance_together(pairs: Sequence[tuple[Run, Member]], rows: int) -> None:
+    launcher = prepare_launch(pairs, rows)
+    launcher.run(pairs[0][1] if len(pairs) == 1 else contiguous([member for _, member in pairs]))
+
+
+def advance_by_function(run: Run, member: Member, loss_function: LossFunction, rows: int) -> None:
+    """Each launch takes one step, and goes on to the outputs of the next batch."""
+    settings, state, phase, training = run.settings, run.state, member.phase, member.training
+    launcher, order = prepare_launch([(run, member)], settings.batch_size), None
+    if settings.shuffle or run.data.rows is not None:
+        order = training.order
+    while rows > 0 and run.running:
+        first, count = state.position, batch_rows(settings, state)
+        if phase.stage == AWAITING_LOSS:
+            batch = slice(first, first + count)
+            outputs = member.outputs[:count].copy()  # the function may keep them
+            member.given_loss, training.y = loss_function.of_batch(
+                outputs, batch if order is None else order[batch]
+            )
+            phase.stage = LEARNING
+        member.budget, phase.is_led = min(rows, member.cuts.chunk_rows), True
+        launcher.run(member)
+        rows -= state.position - first
+        if state.position == settings.rows:
+            run.end_epoch(loss_function.of_validation(), np.nan)
 
 
 class CpuTrainer(Trainer):
@@ -108,9 +146,15 @@ class CpuTrainer(Trainer):
             self.by_dtype.setdefault(run.model.dtype, []).append((run, member_of(run)))
 
     def advance(self, rows: int) -> None:
-        for dtype, pairs in self.by_dtype.items():
-            if running := [pair for pair in pairs if pair[0].running]:
-                advance_together(running, rows, dtype)
+        for pairs in self.by_dtype.values():
+            together = []
+            for run, member in pairs:
+                if run.loss_function is not None:
+                    advance_by_function(run, member, run.loss_function, rows)
+                elif run.running:
+                    together.append((run, member))
+            if together:
+                advance_together(together, rows)
 
     def close(self) -> None:
         for pairs in self.by_dtype.values():

@@ -7,10 +7,10 @@ from typing import Any
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.passes.block import NOWHERE, Block, Dense, logits_of, units_at
-from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_targets
+from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_targets, write_rows
 from numbann.kernels.cpu.passes.workers import as_reals
 from numbann.kernels.cpu.vector.activations import clear_weightless
-from numbann.kernels.cpu.vector.copying import Rows, copy_exactly, fill_ones, load_rows
+from numbann.kernels.cpu.vector.copying import Rows, copy_exactly, fill, load_rows
 from numbann.kernels.cpu.vector.heads import logit_gradient
 from numbann.kernels.cpu.vector.tiles import (
     ADD,
@@ -47,7 +47,7 @@ def weight_gradient(block: Block, layer: Dense, out: Reals, fresh: bool) -> None
     plan, rows = block.plan, block.count
     x, delta = units_at(block, layer.inputs), units_at(block, layer.outputs)
     m, n = layer.fan_in + plan.bias, layer.fan_out
-    fill_ones(x.at + layer.fan_in * plan.unit_stride, plan.row_stride, rows)
+    fill(x.at + layer.fan_in * plan.unit_stride, plan.row_stride, rows, 1.0)
     by_row = View(delta.at, plan.row_stride, plan.unit_stride)
     if plan.rows_in_lanes and m > TRANSPOSE_INPUTS and 2 * n > 3 * plan.row_multiple:
         by_row = View(block.values + plan.spare, plan.spare_stride, 1)
@@ -63,7 +63,7 @@ def weight_gradient(block: Block, layer: Dense, out: Reals, fresh: bool) -> None
 @inlined
 def add_sparse_rows(block: Block, values: Any, out: Any) -> None:
     """Each nonzero value adds a multiple of its row's delta to one row of W's gradient."""
-    plan, features, layer = block.plan, block.features, block.plan.layers[0]
+    plan, layer = block.plan, block.plan.layers[0]
     fan_out = layer.fan_out
     bias = out + layer.fan_in * fan_out
     for k in range(block.count):
@@ -71,8 +71,8 @@ def add_sparse_rows(block: Block, values: Any, out: Any) -> None:
         delta = block.values + (layer.outputs + k * plan.row_stride)
         for unit in range(fan_out * plan.bias):
             bias[unit] += delta[unit]
-        for entry in range(features.starts[row], features.starts[row + 1]):
-            value, w_row = values[entry], out + features.columns[entry] * fan_out
+        for entry in range(block.starts[row], block.starts[row + 1]):
+            value, w_row = values[entry], out + block.columns[entry] * fan_out
             for unit in range(fan_out):
                 w_row[unit] += value * delta[unit]
 
@@ -91,13 +91,15 @@ def sparse_weight_gradient(block: Block, out: Reals, total: Doubles, fresh: bool
 
 
 @by_address
-def propagate(block: Block, index: int) -> None:
+def propagate(block: Block, index: int, first_unit: int, units: int) -> None:
     """Replace a layer's inputs by the delta of the layer before: W @ delta, times the slopes.
 
-    From the first layer, that gives the gradient at the rows of X.
+    Outside the given range of units, the delta counts as 0. From the first layer, the result is the
+    gradient at the rows of X.
     """
     plan, layer = block.plan, block.plan.layers[index]
-    x, delta = units_at(block, layer.inputs), units_at(block, layer.outputs)
+    x = units_at(block, layer.inputs)
+    delta = units_at(block, layer.outputs + first_unit * plan.unit_stride)
     finish, gate = STORE, x.at
     if index > 0:
         before = plan.layers[index - 1]
@@ -105,11 +107,9 @@ def propagate(block: Block, index: int) -> None:
             finish, gate = GATE, block.values + before.slopes
         elif before.rectifies:
             finish = RELU_GATE
-    w = View(block.params + layer.weights, layer.fan_out, 1)
+    w = View(block.params + layer.weights + first_unit, layer.fan_out, 1)
     rows = (block.count + plan.row_multiple - 1) & -plan.row_multiple
-    product = Product(
-        x, w, delta, layer.fan_in, rows, layer.fan_out, View(None, 1, 0), finish, gate
-    )
+    product = Product(x, w, delta, layer.fan_in, rows, units, View(None, 1, 0), finish, gate)
     if plan.rows_in_lanes or layer.fan_out == 1:
         multiply(product)
     else:
@@ -121,12 +121,15 @@ def backward_pass(block: Block, gradient: Reals, total: Doubles, fresh: bool) ->
     """From the last layer's delta, add to `gradient`, or if it is `fresh`, write it."""
     for index in range(block.plan.depth - 1, -1, -1):
         layer = block.plan.layers[index]
-        if index == 0 and not block.features.load:
+        if index == 0 and not block.load:
             sparse_weight_gradient(block, gradient, total, fresh)
         else:
             weight_gradient(block, layer, gradient + layer.weights, fresh)
-        if index > 0:
-            propagate(block, index)
+        if index > 0 or block.d_inputs:
+            propagate(block, index, 0, layer.fan_out)
+    if block.d_inputs:
+        inputs = block.plan.layers[0].fan_in
+        write_rows(block, 0, inputs, block.d_inputs + block.first * inputs, inputs)
 
 
 @inlined
@@ -142,15 +145,13 @@ def sum_gradient(
     if total and fresh:
         for k in range(plan.n_params):
             total[k] = 0
-    spilled_from = (
-        0 if block.features.load else (first_layer.fan_in + plan.bias) * first_layer.fan_out
-    )
+    spilled_from = 0 if block.load else (first_layer.fan_in + plan.bias) * first_layer.fan_out
     loss, blocks = 0.0, 0 if fresh or total else 1  # that `gradient` holds
     while start < stop:
         load_inputs(block, start, stop)
         start += block.count
         load_targets(block)
-        if block.weight and block.features.load:
+        if block.weight and block.load:
             weight = block.values + plan.weight
             clear_weightless(units_at(block, 0), weight, first_layer.fan_in, block.count)
         forward_pass(block)

@@ -59,8 +59,13 @@ class Plan(Record):
     n_outputs: int
     target_columns: int
     loss_parameter: float
+    is_given_gradient: bool  # y is the gradient at the batch's outputs, and there is no loss
+    goes_forwards: bool  # for a Jacobian
 
     capacity: int  # rows in a block
+    is_row_by_row: (
+        bool  # for `forward_row`, whose activations and output have routines of their own
+    )
     rows_in_lanes: bool  # or else the units are
     row_multiple: int  # the rows that a product works on are rounded up to this
     unit_stride: int
@@ -68,6 +73,7 @@ class Plan(Record):
     z: int  # the head's z, y and weight, which always have their rows in the lanes
     y: int
     weight: int
+    saved_z: int  # for a Jacobian, which needs z again for each of its passes
     head_stride: int
     spare: int  # room for a transposed copy of a layer's values or weights
     spare_stride: int
@@ -84,6 +90,7 @@ class Features(Record):
     """How to read an X. For a sparse one, the pointer to X is that to its nonzero values."""
 
     load: int = 0  # the address of the routine for a dense X's dtype
+    itemsize: int = 0
     row_stride: int = 0
     column_stride: int = 0
     columns: Indices = None  # these two are a `Sparse`'s
@@ -94,13 +101,18 @@ class Features(Record):
 class Block(Record):
     """A worker's own. It lies at the start of the worker's scratch, and its values follow it."""
 
-    size, is_scratch = 192, True
+    size, is_scratch = 256, True
     plan: Plan
     values: Reals
 
     # The data, and the rows of it that are loaded: `count` from position `first` on.
-    features: Features
     X: Bytes
+    load: int  # these six are the `Features`
+    itemsize: int
+    row_stride: int
+    column_stride: int
+    columns: Indices
+    starts: Integers
     y: Reals
     weight: Reals  # null if each row's is 1
     order: Indices  # the row at each position, or null for the rows as they lie
@@ -111,6 +123,8 @@ class Block(Record):
     params: Reals
     folded: Reals
     first_z: Reals  # null, unless the first layer has been done for several candidates at once
+
+    d_inputs: Reals  # receives the gradient at the rows of X, unless it is null
 
     # Dropout.
     drop_threshold: int  # 0 for none
@@ -129,11 +143,15 @@ def use_data(
     block: Block, plan: Plan, features: Features, X: Bytes, y: Reals, weight: Reals
 ) -> None:
     block.plan = plan
-    block.features = features
     block.X = X
+    block.load = features.load
+    block.itemsize = features.itemsize
+    block.row_stride = features.row_stride
+    block.column_stride = features.column_stride
+    block.columns = features.columns
+    block.starts = features.starts
     block.y = y
     block.weight = weight
-    block.order = None
 
 
 @inlined

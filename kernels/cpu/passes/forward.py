@@ -11,11 +11,13 @@ from numbann.kernels.cpu.passes.block import (
     logits_of,
     units_at,
 )
-from numbann.kernels.cpu.passes.workers import as_reals
+from numbann.kernels.cpu.passes.one_row import Vector, forward_row
+from numbann.kernels.cpu.passes.workers import as_bytes, as_reals
 from numbann.kernels.cpu.vector.activations import Dropout, activate, drop
 from numbann.kernels.cpu.vector.copying import (
     Rows,
     copy_exactly,
+    itemsize_of,
     lanes_of,
     load_features,
     load_rows,
@@ -69,16 +71,16 @@ def fold(block: Block, params: Reals, folded: Reals) -> None:
 @by_address
 def load_inputs(block: Block, first: int, stop: int) -> None:
     """Take as many rows as fit, from position `first` up to `stop`. Sparse ones stay in X."""
-    plan, features = block.plan, block.features
+    plan = block.plan
     block.first = first
     block.count = min(plan.capacity, stop - first)
-    if features.load:
+    if block.load:
         block.faults += load_features(
-            features.load,
+            block.load,
             units_at(block, 0),
             block.X,
-            features.row_stride,
-            features.column_stride,
+            block.row_stride,
+            block.column_stride,
             Rows(block.order, first, block.count),
             plan.layers[0].fan_in,
         )
@@ -90,7 +92,11 @@ def load_targets(block: Block) -> None:
     plan, rows = block.plan, Rows(block.order, block.first, block.count)
     columns, weight = plan.target_columns, block.values + plan.weight
     y = View(block.values + plan.y, plan.head_stride, 1)
-    load_rows(y, View(block.y, columns, 1), rows, columns)
+    if plan.is_given_gradient:  # which is in the batch's order
+        in_batch = Rows(None, block.first - block.batch_start, block.count)
+        load_rows(y, View(block.y, columns, 1), in_batch, columns)
+    else:
+        load_rows(y, View(block.y, columns, 1), rows, columns)
     if block.weight:
         load_rows(View(weight, plan.head_stride, 1), View(block.weight, 1, 1), rows, 1)
     pad_weights(weight, bool(block.weight), rows.count)
@@ -99,15 +105,15 @@ def load_targets(block: Block) -> None:
 @by_address
 def sparse_affine(block: Block, layer: Dense, w: Reals, bias: Reals) -> None:
     """Each nonzero value adds a multiple of one row of W."""
-    features, values, fan_out = block.features, as_reals(block.X), layer.fan_out
+    values, fan_out = as_reals(block.X), layer.fan_out
     for k in range(block.count):
         row = block.order[block.first + k] if block.order else block.first + k
         z = block.values + (layer.outputs + k * block.plan.row_stride)
         for unit in range(fan_out):
             z[unit] = bias[unit] if bias else 0
         if not (block.weight and block.weight[row] == 0):  # see `clear_weightless`
-            for entry in range(features.starts[row], features.starts[row + 1]):
-                value, w_row = values[entry], w + features.columns[entry] * layer.weight_stride
+            for entry in range(block.starts[row], block.starts[row + 1]):
+                value, w_row = values[entry], w + block.columns[entry] * layer.weight_stride
                 for unit in range(fan_out):
                     z[unit] += value * w_row[unit]
 
@@ -124,7 +130,7 @@ def forward_pass(block: Block) -> None:
         bias = View(only_if(plan.bias, w.at + fan_in * layer.weight_stride), 1, 0)
         if index == 0 and block.first_z:
             copy_exactly(h, View(block.first_z, plan.unit_stride, 1), fan_out, padded_rows)
-        elif index == 0 and not block.features.load:
+        elif index == 0 and not block.load:
             sparse_affine(block, layer, w.at, bias.at)
         elif rows == 1 and not plan.rows_in_lanes:
             inputs, stride = block.values + layer.inputs, layer.weight_stride
@@ -158,14 +164,53 @@ def score(block: Block) -> tuple[float, float]:
 
 
 @by_address
+def write_rows(block: Block, offset: int, units: int, out: Reals, out_stride: int) -> None:
+    """Copy some units of the block, from this place on, to the rows of an array with no padding."""
+    source, rows, lanes = units_at(block, offset), block.count, lanes_of(out)
+    if offset == block.plan.z:
+        source = View(source.at, block.plan.head_stride, 1)
+    if source.column_stride != 1:
+        copy_exactly(
+            View(out, out_stride, 1), View(source.at, source.column_stride, 1), rows, units
+        )
+    elif units < lanes:
+        copy_exactly(View(out, 1, out_stride), source, units, rows)
+    else:  # by transposes in registers, the last of which may overlap the one before
+        load_rows(View(out, out_stride, 1), source, Rows(None, 0, units & -lanes), rows)
+        if units % lanes:
+            load_rows(
+                View(out + units - lanes, out_stride, 1),
+                source,
+                Rows(None, units - lanes, lanes),
+                rows,
+            )
+
+
+@inlined
 def write_outputs(block: Block, out: Reals) -> None:
     """After the forward pass: apply the output function, and write rows x outputs."""
-    plan, rows, outputs = block.plan, block.count, block.plan.n_outputs
+    plan = block.plan
     if plan.output:
         apply_output(plan.output, logits_of(block))
-    # Whole vectors of outputs go through a transpose in registers, and the rest one by one.
-    z, whole = View(block.values + plan.z, plan.head_stride, 1), outputs & -lanes_of(out)
-    if whole:
-        load_rows(View(out, outputs, 1), z, Rows(None, 0, whole), rows)
-    rest = View(z.at + whole * plan.head_stride, plan.head_stride, 1)
-    copy_exactly(View(out + whole, 1, outputs), rest, outputs - whole, rows)
+    write_rows(block, plan.z, plan.n_outputs, out, plan.n_outputs)
+
+
+@by_address
+def forward_rows(block: Block, start: int, stop: int, out: Reals) -> None:
+    """Write the outputs of a range of the rows to their places in `out`."""
+    plan, outputs = block.plan, block.plan.n_outputs
+    while start < stop:
+        if plan.is_row_by_row:
+            x = Vector(
+                block.X + start * block.row_stride * block.itemsize,
+                block.column_stride,
+                block.itemsize,
+            )
+            result = Vector(as_bytes(out + start * outputs), 1, itemsize_of(out))
+            block.faults += forward_row(plan, block.params, x, result, block.values)
+            start += 1
+        else:
+            load_inputs(block, start, stop)
+            forward_pass(block)
+            write_outputs(block, out + start * outputs)
+            start += block.count

@@ -17,6 +17,9 @@ from numbann.kernels.steps import Coefficients, Settings, State
 
 APART = 192  # bytes: records this long, side by side, share no cache line that is in use
 
+# A member with a loss function goes through each batch twice, and Python calls the function between.
+LEARNING, PREDICTING, AWAITING_LOSS = range(3)
+
 
 @record
 class TrainingPlan(Record):
@@ -56,6 +59,7 @@ class Phase(Record):
     first: int = 0  # the items (rows or parameters) to do
     count: int = 0
     per_task: int = 0
+    stage: int = LEARNING
     batch_done: int = 0  # rows
     batch_shards: int = 0  # that the batch has used
     batch_loss: float = 0.0
@@ -95,9 +99,11 @@ class Member(Record):
     validation: Annotated[Any, PointerTo(Dataset)] = None
     error_weights: Reals = None
     best: Reals = None
+    outputs: Reals = None  # of the batch, for a loss function, whose gradient is `training.y`
 
     # For one launch.
     budget: int = 0  # rows
+    given_loss: float = 0.0  # the batch's, from a loss function
     rates: Doubles = None
     last_rate: int = 0  # its index; it stands for all later steps too
     next_rate: int = 0

@@ -4,7 +4,13 @@ from numbann.kernels import steps
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined, share
 from numbann.kernels.cpu.passes.backward import sum_gradient
 from numbann.kernels.cpu.passes.block import Block, Plan, logits_of, use_data
-from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_targets, score
+from numbann.kernels.cpu.passes.forward import (
+    forward_pass,
+    forward_rows,
+    load_inputs,
+    load_targets,
+    score,
+)
 from numbann.kernels.cpu.passes.member import Dataset, Member
 from numbann.kernels.cpu.vector.draws import Order, permute, stream_key
 from numbann.kernels.cpu.vector.heads import apply_output, weigh_errors
@@ -12,7 +18,7 @@ from numbann.kernels.cpu.vector.update import Parameters, update
 from numbann.kernels.generator import ORDER
 from numbann.kernels.records import Reals
 
-SHUFFLE, GRADIENT, UPDATE, VALIDATE = range(4)
+SHUFFLE, PREDICT, GRADIENT, UPDATE, VALIDATE = range(5)
 
 share(
     steps.batch_rows,
@@ -55,17 +61,28 @@ def use_member(block: Block, member: Member, plan: Plan, data: Dataset) -> None:
     block.params = member.params
 
 
+@inlined
+def use_batch(block: Block, member: Member) -> None:
+    use_member(block, member, member.cuts.plan, member.training)
+    block.batch_start = member.state.position
+    block.drop_threshold = member.settings.drop_threshold
+    if block.drop_threshold:
+        block.drop_key = member.phase.drop_key
+        block.keep_scale = 1 / (1 - member.settings.dropout)
+
+
+@by_address
+def outputs_task(member: Member, block: Block, start: int, stop: int) -> None:
+    """Write the outputs of a range of the batch, under the step's dropout."""
+    use_batch(block, member)
+    forward_rows(block, start, stop, member.outputs + -block.batch_start * block.plan.n_outputs)
+
+
 @by_address
 def gradient_task(member: Member, block: Block, shard: int, start: int, stop: int) -> float:
     """Add a range of the batch to one shard's gradient, and return its loss."""
-    cuts, settings = member.cuts, member.settings
-    use_member(block, member, cuts.plan, member.training)
-    block.drop_threshold = settings.drop_threshold
-    if settings.drop_threshold:
-        block.drop_key = member.phase.drop_key
-        block.keep_scale = 1 / (1 - settings.dropout)
-        block.batch_start = member.state.position
-
+    cuts = member.cuts
+    use_batch(block, member)
     own, fresh = shard * cuts.shard_stride, member.phase.batch_done == 0
     total = member.totals + own * cuts.has_totals  # a null pointer stays null
     return sum_gradient(block, start, stop, gradient_of(member, shard), total, fresh)

@@ -12,9 +12,11 @@ from numbann.kernels.cpu.passes.block import Block
 from numbann.kernels.cpu.passes.member import Member
 from numbann.kernels.cpu.passes.phases import (
     GRADIENT,
+    PREDICT,
     SHUFFLE,
     UPDATE,
     gradient_task,
+    outputs_task,
     shuffle_task,
     update_task,
     validation_task,
@@ -34,6 +36,8 @@ def do_task(member: Member, block: Block, kind: int, task: int) -> None:
         outcome.loss = gradient_task(member, block, task, start, stop)
     elif kind == UPDATE:
         outcome.loss = update_task(member, task, start, stop)
+    elif kind == PREDICT:
+        outputs_task(member, block, start, stop)
     elif kind == SHUFFLE:
         shuffle_task(member, start, stop)
     else:

@@ -4,7 +4,7 @@ A worker is one turn of a kernel's `prange`, and has scratch memory of its own. 
 from a counter, so a slow thread does fewer. A result never depends on who did which task.
 """
 
-from numbann.kernels.cpu.compiling.decorators import by_address
+from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.compiling.pointers import field
 from numbann.kernels.cpu.compiling.routines import inline_routine
 from numbann.kernels.cpu.passes.block import Block
@@ -35,10 +35,10 @@ class Job(Record):
 
 
 @inline_routine
-def block_at(memory: Bytes, offset: Value) -> Block:
+def block_at(memory: Bytes) -> Block:
     """At the start of the next cache line."""
-    address = Value(simd.builder().ptrtoint((memory + offset).raw, INDEX))
-    block: Block = memory + offset + ((0 - address) & (CACHE_LINE - 1))
+    address = Value(simd.builder().ptrtoint(memory.raw, INDEX))
+    block: Block = memory + ((0 - address) & (CACHE_LINE - 1))
     return block
 
 
@@ -49,20 +49,39 @@ def as_reals(memory: Bytes) -> Pointer:
 
 
 @inline_routine
+def as_bytes(values: Pointer) -> Bytes:
+    return values
+
+
+@inline_routine
 def values_of(block: Block) -> Pointer:
     return Pointer(block.raw, simd.BYTE) + Block.size
 
 
 @by_address
-def start_worker(job: Job, scratch: Bytes, worker: int) -> Block:
-    block: Block = block_at(scratch, worker * (job.scratch_bytes + WORKER_GAP))
+def open_block(memory: Bytes) -> Block:
+    block: Block = block_at(memory)
     block.values = values_of(block)
+    block.weight = None
+    block.order = None
     block.first_z = None
+    block.d_inputs = None
     block.drop_threshold = 0
+    block.batch_start = 0
     block.faults = 0
     block.tasks_done = 0
     flush_subnormals(field(block, "float_mode"))
     return block
+
+
+@inlined
+def close_block(block: Block) -> None:
+    restore_subnormals(field(block, "float_mode"))
+
+
+@inlined
+def start_worker(job: Job, scratch: Bytes, worker: int) -> Block:
+    return open_block(scratch + worker * (job.scratch_bytes + WORKER_GAP))
 
 
 @by_address
@@ -76,5 +95,5 @@ def claim_task(job: Job, block: Block) -> bool:
         fetch_add(field(job, "faults"), block.faults)
     if block.tasks_done == 0:
         fetch_add(field(job, "idle_workers"), 1)
-    restore_subnormals(field(block, "float_mode"))
+    close_block(block)
     return False

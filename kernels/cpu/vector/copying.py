@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from numbann.kernels.cpu.compiling.pointers import Integer
+from numbann.kernels.cpu.compiling.pointers import Double, Integer
 from numbann.kernels.cpu.compiling.routines import family, inline_routine, routine
 from numbann.kernels.cpu.vector import simd
 from numbann.kernels.cpu.vector.simd import (
@@ -160,16 +160,22 @@ def only_if(condition: Value, at: Pointer) -> Pointer:
 
 
 @inline_routine
+def itemsize_of(at: Pointer) -> Value:
+    return simd.index(simd.bytes_of(at.kind))
+
+
+@inline_routine
 def lanes_of(at: Pointer) -> Value:
     return simd.index(at.lanes)
 
 
 @inline_routine
-def fill_ones(to: Pointer, stride: Value, count: Value) -> None:
+def fill(to: Pointer, stride: Value, count: Value, value: Double) -> None:
+    """If it is contiguous, in whole vectors."""
     for contiguous in simd.either(stride == 1):
         lanes = to.lanes if contiguous else 0
         for k in loop(0, count, max(lanes, 1)):
-            (to + stride * k).store(constant(1, to.kind, lanes))
+            (to + stride * k).store(value.to(to.kind).spread(lanes))
 
 
 @routine

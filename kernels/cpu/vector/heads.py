@@ -228,6 +228,25 @@ def apply_output(variant: str, logits: Logits) -> None:
             s.replace(unit, bound(s.kind, head.output.function)(z) if share is None else z * share)
 
 
+@family
+def output_gradient(variant: str, logits: Logits) -> Double:
+    """As `logit_gradient`, when y is the gradient at the outputs. There is no loss to return."""
+    head = VARIANTS[variant]
+    function, slope = (bound(logits.z.kind, each) for each in head.output)
+    for s in strips(logits):
+        if head.targets.are_classes:
+            share, mean = s.full(1) / softmax_terms(s, None)[0], Variable(s.full(0))
+            for unit in s.units():
+                mean.value += s.load(logits.z, unit) * share * s.load(logits.y, unit)
+        for unit in s.units():
+            z, d_output = s.load(logits.z, unit), s.load(logits.y, unit)
+            if head.targets.are_classes:
+                s.replace(unit, s.weighted(slope(z * share, d_output, mean.value)))
+            else:
+                s.replace(unit, s.weighted(d_output * slope(z, function(z))))
+    return constant(0, DOUBLE)
+
+
 @routine
 def weigh_errors(logits: Logits, error_weights: Pointer) -> Double:
     """The weighted sum of squared errors, once z has been replaced by the outputs."""

@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 from numbann.kernels import formulas
 from numbann.kernels.cpu.compiling.pointers import Integer
-from numbann.kernels.cpu.compiling.routines import routine
+from numbann.kernels.cpu.compiling.routines import family, routine
 from numbann.kernels.cpu.vector import simd
 from numbann.kernels.cpu.vector.elementary import bound
-from numbann.kernels.cpu.vector.simd import Value, Variable, constant, loop, select
+from numbann.kernels.cpu.vector.simd import Pointer, Value, Variable, constant, loop, select
 from numbann.kernels.cpu.vector.tiles import spans
 from numbann.kernels.records import Reals
 
 WIDTHS = (8, 4, 2, 1)  # in registers
+ELEMENTWISE = formulas.ACTIVATIONS | {
+    output: head.output for (output, _), head in formulas.HEADS.items()
+}
 
 
 class RowLayer(NamedTuple):
@@ -66,3 +69,28 @@ def write_row(p: RowLayer) -> None:
 @routine
 def affine_row(p: RowLayer) -> None:
     write_row(p)
+
+
+@family
+def activate_row(name: str, z: Pointer, count: Value) -> None:
+    """An activation, or an output function other than softmax."""
+    function = bound(z.kind, ELEMENTWISE[name].function)
+    for offset, lanes in simd.padded_vectors(count, z.lanes):
+        (z + offset).store(function((z + offset).load(lanes)))
+
+
+@family
+def softmax_row(name: str, z: Pointer, count: Value) -> None:
+    """With the roundings of `heads.apply_output`."""
+    top, total = Variable(z[0]), Variable(constant(0, z.kind))
+    for unit in loop(1, count):
+        top.value = simd.maximum(z[unit], top.value)
+    for offset in loop(0, count, z.lanes):
+        (z + offset).store(
+            bound(z.kind, formulas.softmax_term)((z + offset).load(z.lanes), top.value)
+        )
+    for unit in loop(0, count):
+        total.value += z[unit]
+    share = constant(1, z.kind) / total.value
+    for offset in loop(0, count, z.lanes):
+        (z + offset).store((z + offset).load(z.lanes) * share)

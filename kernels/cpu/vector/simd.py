@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numbann.kernels.cpu.vector import target
 
 FLAG, BYTE, WORD, INDEX = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-SINGLE, DOUBLE = ir.FloatType(), ir.DoubleType()
+SINGLE, DOUBLE, VOID = ir.FloatType(), ir.DoubleType(), ir.VoidType()
 
 Operator = Callable[["Value", Any], "Value"]
 
@@ -52,6 +52,13 @@ def call(name: str, result: Any, *arguments: "Value") -> "Value":
     signature = ir.FunctionType(result, [value.type for value in raw])
     function = cgutils.get_or_insert_function(builder().module, signature, name)
     return Value(builder().call(function, raw))
+
+
+def call_at(address: "Value", *arguments: "Value") -> None:
+    """Call the routine at an address. It returns nothing, for which Numba has a pointer."""
+    raw = [argument.raw for argument in arguments]
+    signature = ir.FunctionType(BYTE.as_pointer(), [value.type for value in raw])
+    builder().call(builder().inttoptr(address.raw, signature.as_pointer()), raw)
 
 
 def suffix(kind: Any) -> str:
@@ -250,6 +257,13 @@ class Pointer:
     def prefetch(self) -> None:
         read, keep, data = (constant(number, WORD) for number in (0, 2, 1))
         call("llvm.prefetch.p0", ir.VoidType(), self._to(BYTE), read, keep, data)
+
+
+def stack(size: int, alignment: int) -> Value:
+    """The address of this many bytes in the function's frame."""
+    memory = cgutils.alloca_once(builder(), BYTE, size)
+    memory.align = alignment
+    return Value(memory)
 
 
 class Variable:

@@ -1,0 +1,166 @@
+"""The passes that a user's compiled code calls. Each runs on the calling thread, in its stack.
+
+An entry returns False if it has needed memory from the heap and got none.
+"""
+
+from numbann.kernels.cpu.compiling.decorators import by_address, inlined
+from numbann.kernels.cpu.compiling.routines import inline_routine
+from numbann.kernels.cpu.passes.block import Block, Plan
+from numbann.kernels.cpu.passes.forward import fold, forward_pass, forward_rows, load_inputs
+from numbann.kernels.cpu.passes.jacobian import write_jacobian
+from numbann.kernels.cpu.passes.one_row import Vector, write_forward_row
+from numbann.kernels.cpu.passes.workers import as_reals, close_block, open_block
+from numbann.kernels.cpu.vector import simd
+from numbann.kernels.cpu.vector.simd import BYTE, Pointer, Value
+from numbann.kernels.cpu.vector.target import CACHE_LINE
+from numbann.kernels.records import Bytes, Integers, Reals, Record, record
+
+STACK_BYTES = 2**17  # a quarter of the smallest stack that macOS or Windows gives a thread
+
+
+@record
+class Handle(Record):
+    """All that compiled code knows of a network."""
+
+    forward_one: int  # the addresses of the entries
+    forward_many: int
+    jacobian: int
+
+    params: Reals
+    n_params: int
+    sizes: Integers
+    n_sizes: int
+    n_inputs: int
+    n_outputs: int
+
+    load_singles: int  # the addresses of the routines that read an X of each dtype
+    load_doubles: int
+    few_rows: int  # fewer than this do not fill the lanes, and take the first of each pair of plans
+    row_plan: Plan
+    block_plan: Plan
+    row_jacobian_plan: Plan
+    block_jacobian_plan: Plan
+
+
+def room_for(plan: Plan, kind: object) -> Value:
+    """Bytes for a block, and for starting it on a cache line."""
+    return simd.index(plan.n_values) * simd.bytes_of(kind) + (Block.size + CACHE_LINE)
+
+
+@inline_routine
+def reserve(plan: Plan, like: Pointer) -> Bytes:
+    """Memory for a block: on the stack, or if the network is too wide for that, from the heap."""
+    size, memory = room_for(plan, like.kind), simd.Variable(simd.stack(STACK_BYTES, CACHE_LINE))
+    with simd.when(size > STACK_BYTES):
+        memory.value = simd.call("malloc", BYTE.as_pointer(), size)
+    return Pointer(memory.value.raw, BYTE)
+
+
+@inline_routine
+def release(plan: Plan, like: Pointer, memory: Bytes) -> None:
+    with simd.when(room_for(plan, like.kind) > STACK_BYTES):
+        simd.call("free", simd.VOID, Value(memory.raw))
+
+
+@inline_routine
+def forward_in(memory: Bytes, plan: Plan, params: Pointer, x: Vector, out: Vector) -> None:
+    write_forward_row(plan, params, x, out, memory.view(params.kind))
+
+
+@by_address
+def forward_one(
+    handle: Handle,
+    params: Reals,
+    x: Bytes,
+    x_stride: int,
+    x_itemsize: int,
+    out: Bytes,
+    out_stride: int,
+    out_itemsize: int,
+) -> bool:
+    """Null `params` stand for the network's own, here and below."""
+    plan, params = handle.row_plan, params if params else handle.params
+    memory = reserve(plan, params)
+    if not memory:
+        return False
+    forward_in(
+        memory, plan, params, Vector(x, x_stride, x_itemsize), Vector(out, out_stride, out_itemsize)
+    )
+    release(plan, params, memory)
+    return True
+
+
+@inlined
+def use_rows(
+    block: Block, handle: Handle, X: Bytes, row_stride: int, column_stride: int, itemsize: int
+) -> None:
+    block.X = X
+    block.load = handle.load_singles if itemsize == 4 else handle.load_doubles
+    block.itemsize = itemsize
+    block.row_stride = row_stride
+    block.column_stride = column_stride
+
+
+@by_address
+def forward_many(
+    handle: Handle,
+    params: Reals,
+    members: int,
+    X: Bytes,
+    member_stride: int,
+    rows: int,
+    row_stride: int,
+    column_stride: int,
+    itemsize: int,
+    result: Bytes,
+) -> bool:
+    """`result` is members x rows x outputs, in the network's dtype."""
+    out = as_reals(result)
+    plan = handle.row_plan if rows < handle.few_rows else handle.block_plan
+    params, memory = params if params else handle.params, reserve(plan, out)
+    if not memory:
+        return False
+    block = open_block(memory)
+    block.plan = plan
+    for member in range(members):
+        use_rows(
+            block,
+            handle,
+            X + member * member_stride * itemsize,
+            row_stride,
+            column_stride,
+            itemsize,
+        )
+        fold(block, params + member * plan.n_params, None)
+        forward_rows(block, 0, rows, out + member * rows * plan.n_outputs)
+    close_block(block)
+    release(plan, out, memory)
+    return True
+
+
+@by_address
+def jacobian(
+    handle: Handle,
+    X: Bytes,
+    rows: int,
+    row_stride: int,
+    column_stride: int,
+    itemsize: int,
+    out: Reals,
+) -> bool:
+    """`out` is rows x outputs x inputs."""
+    plan = handle.row_jacobian_plan if rows < handle.few_rows else handle.block_jacobian_plan
+    memory = reserve(plan, out)
+    if not memory:
+        return False
+    block = open_block(memory)
+    block.plan = plan
+    use_rows(block, handle, X, row_stride, column_stride, itemsize)
+    fold(block, handle.params, None)
+    for first in range(0, rows, plan.capacity):
+        load_inputs(block, first, rows)
+        forward_pass(block)
+        write_jacobian(block, out + first * handle.n_outputs * handle.n_inputs)
+    close_block(block)
+    release(plan, out, memory)
+    return True

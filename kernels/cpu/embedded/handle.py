@@ -1,0 +1,51 @@
+"""Prepares what compiled code knows of a network."""
+
+import numpy as np
+
+from numbann.kernels.cpu.embedded import entries, methods
+from numbann.kernels.cpu.embedded.network_type import network_type
+from numbann.kernels.cpu.host.launcher import scratch_bytes
+from numbann.kernels.cpu.host.plans import JACOBIAN, OUTPUTS, ROW_BY_ROW, Use, lanes, make_plan
+from numbann.kernels.cpu.passes.block import Plan
+from numbann.kernels.cpu.vector.copying import load_features
+from numbann.kernels.model import Array, Model
+
+__all__ = ["Handle", "methods"]  # importing `methods` registers them
+
+BLOCK_VECTORS = (4, 2)  # of rows, to try in turn
+
+
+def block_plan(model: Model, purpose: int) -> Plan:
+    """One that fits the stack, if any does. The number of rows is not known, so nothing folds."""
+    uses = (Use(purpose, vectors * lanes(model.dtype), sparse=False) for vectors in BLOCK_VECTORS)
+    plans = [make_plan(model, use) for use in uses]
+    fits = (
+        each for each in plans if scratch_bytes(each.n_values, model.dtype) <= entries.STACK_BYTES
+    )
+    return next(fits, plans[0])
+
+
+class Handle:
+    """Making the first one for a dtype compiles the entries, or loads them."""
+
+    def __init__(self, model: Model, params: Array) -> None:
+        dtype = model.dtype
+        self.numba_type = network_type(dtype)
+        self.record = entries.Handle(
+            forward_one=entries.forward_one.address(dtype),  # type: ignore[attr-defined]
+            forward_many=entries.forward_many.address(dtype),  # type: ignore[attr-defined]
+            jacobian=entries.jacobian.address(dtype),  # type: ignore[attr-defined]
+            params=params,
+            n_params=model.n_params,
+            sizes=np.array(model.sizes, np.int64),
+            n_sizes=len(model.sizes),
+            n_inputs=model.sizes[0],
+            n_outputs=model.sizes[-1],
+            load_singles=load_features.variant(dtype, "float32"),
+            load_doubles=load_features.variant(dtype, "float64"),
+            few_rows=max(2, lanes(dtype) // 2),
+            row_plan=make_plan(model, Use(ROW_BY_ROW, 1, sparse=False)),
+            block_plan=block_plan(model, OUTPUTS),
+            row_jacobian_plan=make_plan(model, Use(JACOBIAN, 1, sparse=False)),
+            block_jacobian_plan=block_plan(model, JACOBIAN),
+        )

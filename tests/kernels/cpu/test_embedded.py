@@ -1,0 +1,186 @@
+"""A network inside a user's own compiled functions."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numba import TypingError, njit, prange
+from numba.typed import List
+
+from numbann import Network
+from numbann.kernels.formulas import ACTIVATIONS, HEADS
+from tests.problems import DTYPES, assert_close, problem, python
+
+OUTPUTS = [*dict(HEADS.keys())]
+
+
+@njit(nogil=True)
+def forward(net, X, params=None, out=None):
+    return net.forward(X, params, out)
+
+
+@njit
+def jacobian(net, X):
+    return net.jacobian(X)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_the_same_bits_as_from_python(output, dtype):
+    rng = np.random.default_rng(0)
+    for k, activation in enumerate(sorted(ACTIVATIONS.keys() - {"identity"})):
+        sizes = rng.choice([2, 3, 16, 17, 40, 64, 150], 2 + k % 3).tolist()
+        settings = {"activation": activation, "output": output, "dtype": dtype, "bias": k % 4 > 0}
+        net, reference, X, *_ = problem("cpu", sizes, 150, k, **settings)
+        for rows in (X[0], X[:1], X[:3], X[:9], X):
+            np.testing.assert_array_equal(forward(net, rows), net.forward(rows))
+            assert_close(jacobian(net, rows), reference.jacobian(rows), dtype)
+        np.testing.assert_array_equal(forward(net, X[7]), net.forward(X)[7])
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_populations(rows):
+    net = Network([3, 8, 2], "tanh", "tanh", random_state=0)
+    members, X = net.sample(5), np.random.default_rng(0).normal(size=(5, rows, 3))
+    for params, given in [(members, X), (members, X[0]), (members, X[0, 0]), (members[2], X[0])]:
+        expected = net.forward(given, params)
+        np.testing.assert_array_equal(forward(net, given, params), expected)
+
+
+def test_any_layout_and_dtype():
+    net, _, X, *_ = problem("cpu", [5, 9, 3], 40)
+    X, params = np.round(4 * X), net.sample(1)[0]
+    spaced = np.repeat(params, 2)[::2]
+    for rows in (X[3], X):
+        expected = net.forward(rows, params)
+        for given in (rows.astype(int), np.repeat(rows, 2, axis=-1).astype(float)[..., ::2]):
+            np.testing.assert_array_equal(forward(net, given, params), expected)
+        for values in (spaced, params.astype(float)):
+            np.testing.assert_array_equal(forward(net, rows, values), expected)
+        for dtype in DTYPES:
+            wide = np.full((*expected.shape[:-1], 6), 7, dtype)
+            forward(net, rows, params, wide[..., ::2])
+            np.testing.assert_array_equal(wide[..., ::2], expected)
+            assert (wide[..., 1::2] == 7).all()
+    assert forward(net, X[:0]).shape == (0, 3)
+    assert np.isnan(forward(net, np.full(5, np.nan, "float32"))).all()
+
+
+def test_a_network_too_wide_for_the_stack():
+    net, reference, X, *_ = problem("cpu", [3, 40_000, 2], 20, activation="tanh")
+    for rows in (X[0], X):
+        np.testing.assert_array_equal(forward(net, rows), net.forward(rows))
+        assert_close(jacobian(net, rows), reference.jacobian(rows), "float32")
+
+
+def test_wrong_sizes():
+    net = Network([3, 4, 2])
+    x, X, params, members = np.ones(3, "f"), np.ones((5, 3), "f"), net.sample(1)[0], net.sample(4)
+    for arguments, cause in [
+        ((x[:2],), "X"),
+        ((np.ones((5, 4), "f"),), "X"),
+        ((x, params[:-1]), "params"),
+        ((X, members[:, 1:].copy()), "params"),
+        ((np.ones((3, 5, 3), "f"), members), "each member"),
+        ((x, params, np.ones(1, "f")), "out"),
+        ((X, params, np.ones((4, 2), "f")), "out"),
+        ((x, params, np.ones((1, 2), "f")), "out"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            forward(net, *arguments)
+    with pytest.raises(ValueError, match="X"):
+        jacobian(net, x[:2])
+    with pytest.raises(TypingError, match="out must be a writable array"):
+        forward(net, x, params, np.ones(2, int))
+
+
+def test_a_new_shape_compiles_nothing_and_new_weights_are_seen():
+    call = njit(lambda net, x: (net.forward(x), net.params.sum(), net.sizes))
+    for sizes, activation in ([2, 3], "relu"), ([5, 7, 7, 2], "tanh"):
+        net, x = Network(sizes, activation, "identity"), np.ones(sizes[0])
+        call(net, x)
+        net.params = np.full(len(net.params), 0.5)
+        outputs, total, found = call(net, x)
+        np.testing.assert_array_equal(outputs, net.forward(x))
+        assert (total, found.tolist()) == (len(net.params) / 2, sizes)
+    assert len(call.signatures) == 1
+
+
+def test_a_global_network():
+    net, x = Network([2, 3, 2]), np.ones(2)
+    call = njit(lambda x: net.forward(x))
+    call(x)
+    net.params *= 2
+    np.testing.assert_array_equal(call(x), net.forward(x))
+
+
+def test_compiled_code_keeps_a_network_alive_and_then_lets_it_go():
+    net = Network([2, 3], random_state=0)
+    alive, expected = weakref.ref(net), net.params.copy()
+    part, kept = njit(lambda net: net.params[2:])(net), List([net])
+    assert kept[0] is net
+    del net, kept
+    gc.collect()
+    np.testing.assert_array_equal(part, expected[2:])
+    assert alive() is not None and not part.flags.writeable
+    del part
+    gc.collect()
+    assert alive() is None
+
+
+def test_threads():
+    @njit(parallel=True)
+    def each_member(net, members, X):
+        out = np.empty((len(members), len(X), net.sizes[-1]), np.float32)
+        for member in prange(len(members)):
+            for row in range(len(X)):
+                net.forward(X[row], members[member], out[member, row])
+        return out
+
+    net, _, X, *_ = problem("cpu", [6, 33, 4], 300)
+    members = net.sample(40)
+    expected = net.forward(X, members)
+    np.testing.assert_array_equal(each_member(net, members, X), expected)
+    with ThreadPoolExecutor(4) as pool:
+        found = [*pool.map(lambda params: forward(net, X, params), members)]
+    np.testing.assert_array_equal(found, expected)
+
+
+USER = """
+import numpy as np
+from numba import njit
+from numba.core.runtime import rtsys
+import sys
+if sys.argv[2] == "upgraded":
+    from numbann.kernels import caching
+    from numbann.kernels.cpu.embedded import network_type
+    network_type.source_digest = lambda: "another"
+from numbann import Network
+
+@njit(cache=True)
+def loop(net, X, params, out, calls):
+    for _ in range(calls):
+        net.forward(X[0], params, out[0])
+        net.forward(X, params, out)
+        net.forward(X[1], out=out[1])
+
+net = Network([3, int(sys.argv[1]), 2], "tanh")
+X, out, counts = np.ones((50, 3)), np.empty((50, 2), np.float32), []
+for calls in (1, 1, 100):
+    before = rtsys.get_allocation_stats().alloc if counts else 0
+    loop(net, X, net.params, out, calls)
+    counts.append(rtsys.get_allocation_stats().alloc - before)
+assert counts[1] == counts[2] > 0, counts
+assert (out == net.forward(X)).all()
+print(len(loop.stats.cache_hits))
+"""
+
+
+def test_a_cached_function_that_allocates_nothing(tmp_path):
+    script = tmp_path / "user.py"
+    script.write_text(USER)
+    runs = [("4", "same"), ("70", "same"), ("4", "upgraded")]
+    hits = [python("-W", "error", str(script), *each, NUMBA_NRT_STATS=1).strip() for each in runs]
+    assert hits == ["0", "1", "0"]
