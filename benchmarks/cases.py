@@ -80,6 +80,10 @@ class Case:
     def candidates(self):
         return self.network("cpu").sample(self.members, random_state=2)
 
+    @cached_property
+    def d_outputs(self):
+        return np.random.default_rng(3).standard_normal((self.rows, self.sizes[-1]), self.dtype)
+
     def loss_of(self, params):
         return self.network().evaluate(flat(params)[None], *self.data).loss[0]
 

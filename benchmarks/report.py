@@ -10,7 +10,15 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
-PEERS = ["scikit-learn", "PyTorch", "JAX", "ONNX Runtime", "Python loop"]
+PEERS = [
+    "scikit-learn",
+    "PyTorch",
+    "JAX",
+    "ONNX Runtime",
+    "batched NumPy",
+    "Numba loop",
+    "Python loop",
+]
 PACKAGES = ["numba", "numpy", "scikit-learn", "torch", "jax", "onnxruntime"]
 
 

@@ -11,6 +11,14 @@ def forward(case, backend):
     return partial(case.network(backend).forward, case.data[0])
 
 
+def jacobian(case, backend):
+    return partial(case.network(backend).jacobian, case.data[0])
+
+
+def backward(case, backend):
+    return partial(case.network(backend).backward, case.data[0], case.d_outputs)
+
+
 def score(case, backend):
     net = case.network(backend)
     return lambda: net.score(*case.data).loss

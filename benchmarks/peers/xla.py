@@ -10,8 +10,13 @@ from jax import lax
 
 from benchmarks.cases import NOISE, RATE, STEP, chunk_sizes
 
-ACTIVATIONS = {"identity": lambda z: z, "tanh": jnp.tanh} | {
-    name: getattr(jax.nn, name) for name in ("relu", "leaky_relu", "sigmoid", "selu", "silu")
+ACTIVATIONS = {
+    "identity": lambda z: z,
+    "tanh": jnp.tanh,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+} | {
+    name: getattr(jax.nn, name)
+    for name in ("relu", "leaky_relu", "sigmoid", "selu", "silu", "softplus")
 }
 OUTPUTS = {"softmax": jax.nn.softmax, "sigmoid": jax.nn.sigmoid, "identity": lambda z: z}
 
@@ -82,6 +87,38 @@ def forward(case):
         return outputs(X) if size == case.rows else in_chunks(outputs, size, X)
 
     return [compiled(case, partial(run, size), first_layers(case)) for size in row_chunks(case)]
+
+
+def jacobian(case):
+    def run(differentiate, size, layers, X, _):
+        of_rows = jax.vmap(differentiate(lambda x: OUTPUTS[case.output](logits(case, layers, x))))
+        return of_rows(X) if size == case.rows else in_chunks(of_rows, size, X)
+
+    sizes = chunk_sizes(case.rows, 512, 4096, 2**22)
+    return [
+        compiled(case, partial(run, differentiate, size), first_layers(case))
+        for differentiate, size in product((jax.jacfwd, jax.jacrev), sizes)
+    ]
+
+
+def backward(case):
+    def pull_back(layers, X, d_outputs):
+        _, pull = jax.vjp(
+            lambda layers, X: OUTPUTS[case.output](logits(case, layers, X)), layers, X
+        )
+        return pull(d_outputs)
+
+    def run(size, layers, d_outputs, X, _):
+        if size == case.rows:
+            return pull_back(layers, X, d_outputs)
+        (stacked, d_inputs), *rest = in_chunks(partial(pull_back, layers), size, X, d_outputs)
+        gradient = jax.tree.map(
+            lambda a, *b: a.sum(0) + sum(b), stacked, *(each[0] for each in rest)
+        )
+        return gradient, d_inputs, [each[1] for each in rest]
+
+    first = first_layers(case), case.d_outputs
+    return [compiled(case, partial(run, size), *first) for size in row_chunks(case)]
 
 
 def averaged(case, function):

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core.errors import TypingError
-from numba.extending import overload, overload_method, register_jitable
+from numba.extending import overload, overload_attribute, overload_method, register_jitable
 from numba.np.numpy_support import as_dtype
 
 from numbann.kernels.cpu.embedded import entries
-from numbann.kernels.cpu.embedded.network_type import NetworkType
+from numbann.kernels.cpu.embedded.network_type import NetworkType, vector_of
 from numbann.kernels.cpu.vector.simd import INDEX
 
 FLOATS = types.float32, types.float64
@@ -120,6 +120,16 @@ def check_memory(has_run):
 @register_jitable(forceinline=True)
 def stride(array, axis):
     return array.strides[axis] // array.itemsize
+
+
+@overload_attribute(NetworkType, "params")
+def own_params(net):
+    return lambda net: vector_of(net, net._handle.params, net._handle.n_params)
+
+
+@overload_attribute(NetworkType, "sizes")
+def sizes(net):
+    return lambda net: vector_of(net, net._handle.sizes, net._handle.n_sizes)
 
 
 @overload_method(NetworkType, "forward", **INLINE)

@@ -17,7 +17,6 @@ from numba.extending import (
     intrinsic,
     make_attribute_wrapper,
     models,
-    overload_attribute,
     register_model,
     unbox,
 )
@@ -102,19 +101,14 @@ def vector_of(_: Any, net: Any, at: Any, count: Any) -> Any:
         array, size = context.make_array(kind)(context, code), at.dtype.bitwidth // 8
         itemsize = context.get_constant(types.intp, size)
         context.populate_array(
-            array, arguments[1], [arguments[2]], [itemsize], itemsize, owner.meminfo
+            array,
+            data=arguments[1],
+            shape=[arguments[2]],
+            strides=[itemsize],
+            itemsize=itemsize,
+            meminfo=owner.meminfo,
         )
         context.nrt.incref(code, kind, array._getvalue())
         return array._getvalue()
 
     return kind(net, at, count), emit
-
-
-@overload_attribute(NetworkType, "params")
-def params(net: Any) -> Any:
-    return lambda net: vector_of(net, net._handle.params, net._handle.n_params)
-
-
-@overload_attribute(NetworkType, "sizes")
-def sizes(net: Any) -> Any:
-    return lambda net: vector_of(net, net._handle.sizes, net._handle.n_sizes)

@@ -179,7 +179,7 @@ def write_rows(block: Block, offset: int, units: int, out: Reals, out_stride: in
         load_rows(View(out, out_stride, 1), source, Rows(None, 0, units & -lanes), rows)
         if units % lanes:
             load_rows(
-                View(out + units - lanes, out_stride, 1),
+                View(out + (units - lanes), out_stride, 1),
                 source,
                 Rows(None, units - lanes, lanes),
                 rows,
