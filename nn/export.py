@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from numbann.kernels.formulas import LEAK, SELU_FLOOR, SELU_SCALE
+from numbann.kernels.formulas import LEAK, ROOT_HALF, SELU_FLOOR, SELU_SCALE
 from numbann.kernels.model import Array, Model
 from numbann.storage import FilePath, replacing
 
@@ -20,6 +21,10 @@ OPERATORS = {
     "softmax": "Softmax",
     "exp": "Exp",
 }
+# The midpoint rule in `normal_cdf` is off by exp(-(pi / STEP) ** 2), which is 7e-18. A further
+# point would have a weight of that size too.
+STEP = 0.5
+POINTS = STEP * (np.arange(12) + 0.5)
 
 
 class Graph:
@@ -44,9 +49,29 @@ class Graph:
         return result
 
 
+def normal_cdf(node: Graph, z: str) -> str:
+    """ONNX Runtime has Erf only in float32, so float64 takes an integral by the midpoint rule.
+
+    For x > 0, erfc(x) is 2 x / pi times the integral of exp(-x² - t²) / (x² + t²) over t > 0.
+    The sigmoid makes up for the poles at t = ±ix, and the result then holds for any x.
+    """
+    x = node("Mul", z, ROOT_HALF)
+    if node.dtype == np.float32:
+        return node("Mul", node("Add", node("Erf", x), 1), 0.5)
+    square, weights = node("Mul", x, x), STEP / np.pi * np.exp(-(POINTS**2))
+    terms = [
+        node("Div", weight, node("Add", square, t * t))
+        for t, weight in zip(POINTS, weights, strict=True)
+    ]
+    factor = node("Mul", x, node("Exp", node("Neg", square)))
+    integral = node("Mul", factor, reduce(partial(node, "Add"), terms))
+    return node("Sub", node("Sigmoid", node("Mul", x, 2 * np.pi / STEP)), integral)
+
+
 def apply(node: Graph, function: str, z: str) -> str:
     """An activation or an output function of z."""
-    # LeakyRelu and Selu hold their constants in float32, so float64 composes them.
+    # LeakyRelu and Selu hold their constants in float32, and ONNX Runtime has Softplus only in
+    # float32. So float64 composes them.
     single = node.dtype == np.float32
     match function:
         case "identity":
@@ -62,6 +87,13 @@ def apply(node: Graph, function: str, z: str) -> str:
             return node("Add", node("Mul", node("Max", z, 0), SELU_SCALE), below)
         case "silu":
             return node("Mul", z, node("Sigmoid", z))
+        case "gelu":
+            return node("Mul", z, normal_cdf(node, z))
+        case "softplus" if single:
+            return node("Softplus", z)
+        case "softplus":
+            tail = node("Exp", node("Neg", node("Abs", z)))
+            return node("Add", node("Max", z, 0), node("Log", node("Add", tail, 1)))
     return node(OPERATORS[function], z)
 
 

@@ -42,6 +42,28 @@ def test_activations_agree_far_from_zero(tmp_path, activation, dtype):
     np.testing.assert_allclose(exported(net, tmp_path)(X), net.forward(X), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("activation", "output"),
+    [*((name, "identity") for name in ACTIVATIONS), ("identity", "tanh"), ("identity", "sigmoid")],
+)
+def test_each_function_agrees_to_rounding_over_the_whole_range(tmp_path, activation, output, dtype):
+    net = Network([1, 1, 1], activation, output, bias=False, dtype=dtype, backend="numpy")
+    net.params, limits = [1, 1], np.finfo(dtype)
+    sizes = [*np.linspace(0, 40, 2001), *np.geomspace(limits.tiny, limits.max / 2, 200)]
+    X = np.outer([1, -1], sizes).reshape(-1, 1).astype(dtype)
+    expected = net.forward(X)
+    # ONNX Runtime's sigmoid has an absolute error until it reaches 0, which silu multiplies by z.
+    size = np.maximum(np.abs(expected), np.abs(X).clip(1, 40 if activation == "silu" else 1))
+    assert (np.abs(exported(net, tmp_path)(X) - expected) <= 4 * limits.eps * size).all()
+
+
+def test_a_quantile_network(tmp_path):
+    net = Network([3, 4, 2], "gelu", "identity", "quantile", quantile=0.9, random_state=0)
+    X = np.random.default_rng(0).normal(size=(7, 3)).astype("float32")
+    assert_close(exported(net, tmp_path)(X), net.forward(X), "float32")
+
+
 @pytest.mark.parametrize(
     ("sizes", "activation"), [([3, 1], []), ([3, *[4] * len(ACTIVATIONS), 2], list(ACTIVATIONS))]
 )
