@@ -16,14 +16,14 @@ from numbann.estimators.fitting import prepare
 from numbann.estimators.parameters import CHECKS, Checker
 from numbann.estimators.problem import Dataset, Extras
 from numbann.estimators.state import Link, State
+from numbann.importing import OUTPUTS, SKLEARN_NAMES
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
 from numbann.kernels.model import Array, Model
 from numbann.network import Network
 from numbann.views import Views
 
-OUR_NAMES = {"logistic": "sigmoid"}
 # What a user may assign to `out_activation_`, and a network has only in its hidden layers.
-HIDDEN_ONLY = ACTIVATIONS.keys() - {output for output, _ in HEADS}
+HIDDEN_ONLY = ACTIVATIONS.keys() - OUTPUTS
 
 PARAMETERS = """
     hidden_layer_sizes, solver, alpha, batch_size, learning_rate, learning_rate_init, power_t, \
@@ -31,7 +31,7 @@ max_iter, shuffle, random_state, tol, verbose, warm_start, momentum, nesterovs_m
 early_stopping, validation_fraction, beta_1, beta_2, epsilon, n_iter_no_change, max_fun
         As in scikit-learn, with the same defaults.
     activation : str
-        identity, logistic (or sigmoid), tanh, relu, leaky_relu, selu or silu.
+        identity, logistic (or sigmoid), tanh, relu, leaky_relu, selu, silu, gelu or softplus.
     dropout : float
         The chance that a hidden unit is left out for a row in training. Not for lbfgs.
     early_stopping_metric : {"score", "loss"}
@@ -103,10 +103,11 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return False
 
     def _model(self, sizes: Any, output: str, dtype: Any) -> Model:
-        activation, output = (OUR_NAMES.get(name, name) for name in (self.activation, output))
+        activation, output = (SKLEARN_NAMES.get(name, name) for name in (self.activation, output))
         output = "identity" if output in HIDDEN_ONLY else output
         loss = self.loss if (output, self.loss) in HEADS else None
-        return arguments.architecture(sizes, activation, output, loss, True, dtype)
+        quantile = self.quantile if loss == "quantile" else None
+        return arguments.architecture(sizes, activation, output, loss, True, dtype, quantile)
 
     def _adopt(self, network: Network, state: State) -> None:
         self.coefs_, self.intercepts_ = list(network.weights), list(network.biases)

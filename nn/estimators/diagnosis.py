@@ -73,7 +73,8 @@ def constant_loss(fitted: Network, data: Data) -> float:
         shares = np.bincount(y[:, 0].astype(np.intp), weight)
         shares = shares[shares > 0] / shares.sum()
         return float(-shares @ np.log(shares))
-    logits = quantile(y, weight, 0.5) if model.loss == "absolute_error" else mean(y, weight)
+    share = model.loss_parameter if model.loss == "quantile" else 0.5
+    logits = quantile(y, weight, share) if model.loss in ROBUST_LOSSES else mean(y, weight)
     if model.output != "identity":
         odds_against = np.maximum(1 - logits, TINY) if model.classifies else 1
         logits = np.log(np.maximum(logits, TINY) / odds_against)

@@ -24,7 +24,7 @@ def regression_loss(value: Any, name: str) -> str:
         raise TypeError(
             f"the first argument is loss, not the layers: write hidden_layer_sizes={value!r}"
         )
-    return choice(value, name, ("squared_error", "absolute_error", "poisson"))
+    return choice(value, name, ("squared_error", "absolute_error", "quantile", "poisson"))
 
 
 def unless(special: object, check: Check) -> Check:
@@ -67,7 +67,12 @@ CHECKS: dict[str, Check] = {
     "backend": one_of(*BACKENDS),
     "dtype": unless(None, lambda value, _: float_type(value)),
 }
-REGRESSOR_CHECKS: dict[str, Check] = {"loss": regression_loss, "scale_target": flag} | CHECKS
+REGRESSOR_CHECKS: dict[str, Check] = {
+    "loss": regression_loss,
+    "quantile": partial(positive, below=1),
+    "scale_target": flag,
+    **CHECKS,
+}
 
 
 class Checker:

@@ -160,13 +160,15 @@ def first_params(model: Model, generator: np.random.RandomState, activation: str
 
 
 def continued_model(estimator: Any, model: Model, sizes: Any, output: str, dtype: Any) -> Model:
-    """The fitted model, with any new dtype or loss."""
+    """The fitted model, with any new dtype, loss or quantile."""
     if (sizes, output) != (model.sizes, estimator.out_activation_):
         raise ValueError(
             f"the fitted model has layers {model.sizes} and {estimator.out_activation_} "
             f"outputs, so it cannot go on with layers {sizes} and {output} outputs"
         )
-    if dtype != model.dtype or not (model.classifies or estimator.loss == model.loss):
+    new_loss = not model.classifies and estimator.loss != model.loss
+    new_quantile = model.loss == "quantile" and estimator.quantile != model.loss_parameter
+    if dtype != model.dtype or new_loss or new_quantile:
         model = estimator._model(sizes, output, dtype)
     return model
 

@@ -23,7 +23,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
 
     Parameters
     ----------
-    loss : {{"squared_error", "absolute_error", "poisson"}}
+    loss : {{"squared_error", "absolute_error", "quantile", "poisson"}}
+    quantile : float
+        Under the quantile loss, the share of targets that is to lie below the predictions.
     scale_target : bool
         Train on standardised targets, except under Poisson loss. `alpha`, `tol` and the losses
         apply to those; weights and predictions do not.{PARAMETERS}"""
@@ -32,6 +34,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     loss: str = "squared_error"
     hidden_layer_sizes: Any = (100,)
     activation: str = "relu"
+    quantile: float = field(default=0.5, kw_only=True)  # also for a pickle that has none
     scale_target: bool = field(default=True, kw_only=True)
 
     _check_parameters = Checker(REGRESSOR_CHECKS)

@@ -6,7 +6,7 @@ import numpy as np
 
 from numbann.kernels.model import Array, Model
 
-ROBUST_LOSSES = ("absolute_error",)
+ROBUST_LOSSES = ("absolute_error", "quantile")
 BULK = 0.75  # the share of targets that sets a robust spread; the rest may be outliers
 NORMAL_BULK = 1.1503  # that share of normal data lies within this many standard deviations
 LARGEST_NORM = 4.0  # of one output's standardised weights and bias; new ones have about 1.4

@@ -84,7 +84,7 @@ def settings_of(estimator: Any, problem: Problem) -> steps.Settings:
 
 def follow_scale(moments: Array, model: Model, growth: Array) -> None:
     """Rescale the gradient's moments as the gradient is when the last weights grow by `growth`."""
-    of_deltas = 1.0 if model.loss in ROBUST_LOSSES else growth  # a robust delta is only a sign
+    of_deltas = 1.0 if model.loss in ROBUST_LOSSES else growth  # a robust delta has a fixed size
     # A hidden layer's gradient sums over the targets, each through its last weights.
     factors = np.full(moments.shape[1], sum((of_deltas * growth).tolist()) / len(growth))
     last_layer(model, factors)[...] = of_deltas

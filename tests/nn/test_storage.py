@@ -77,6 +77,15 @@ def test_save_and_load(tmp_path, head, dtype, bias):
     assert_independent_twin(Network.load(tmp_path / "net"), net)
 
 
+def test_the_quantile_is_saved_and_pickled(tmp_path):
+    net = Network([3, 4, 2], "gelu", "identity", "quantile", quantile=np.float32(0.75))
+    net.save(tmp_path / "net")
+    higher = net.forward(X) + 1  # each of the two outputs is 1 too low
+    for twin in (Network.load(tmp_path / "net"), pickle.loads(pickle.dumps(net))):
+        assert twin.score(X, higher).loss == pytest.approx(2 * 0.75)
+        assert "quantile=0.75" in repr(twin)
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
 def test_a_copy_has_its_own_parameters_and_views_of_them(duplicate, host_backend):
     net = Network([3, 4, 2], backend=host_backend)

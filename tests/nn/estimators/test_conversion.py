@@ -95,7 +95,7 @@ def test_class_indices_in_the_place_of_labels():
 
 
 @each_dtype
-@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson"])
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "quantile", "poisson"])
 @pytest.mark.parametrize("targets", [1, 2])
 def test_regression(loss, targets, dtype):
     rows, y = X.astype(dtype), np.exp(X[:, :targets]).squeeze()
