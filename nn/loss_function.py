@@ -21,13 +21,12 @@ def own_targets(y: Any, backend: Backend, rows: int, name: str) -> Array:
     values = inputs.numeric(y, name)
     if values.shape[:1] != (rows,):
         raise ValueError(f"{name} must have {rows} rows, as X has, not the shape {values.shape}")
-    values = values.view()
-    values.flags.writeable = False  # the function may get a slice of the user's own array
-    return values
+    # In any other order than C's, `take` would copy all of it for each batch.
+    return inputs.cast(values.view(), values.dtype, name)
 
 
 class CheckedLoss(NamedTuple):
-    """A `kernels.run.LossFunction`."""
+    """A `kernels.run.LossFunction`. The function may write into its arguments, or keep them."""
 
     function: Function
     backend: Backend
@@ -45,13 +44,13 @@ class CheckedLoss(NamedTuple):
         losses, d_outputs = (inputs.numeric(part, "the result of loss") for part in result)
         if losses.shape != shape[:1] and losses.shape != (shape[0], 1):
             raise ValueError(
-                f"loss must return one loss for each row, of shape {shape[:1]}, not {losses.shape}. "
-                f"It got outputs of shape {shape} and y of shape {y.shape}."
+                f"loss must return one loss for each row, of shape {shape[:1]}, not "
+                f"{losses.shape}. It got outputs of shape {shape} and y of shape {y.shape}."
             )
         if d_outputs.shape != shape and (*d_outputs.shape, 1) != shape:
             raise ValueError(
-                f"loss must return a gradient of the outputs' shape {shape}, not {d_outputs.shape}. "
-                f"It got y of shape {y.shape}."
+                f"loss must return a gradient of the outputs' shape {shape}, not "
+                f"{d_outputs.shape}. It got y of shape {y.shape}."
             )
         if weight is not None:  # a row of no weight has no effect, even if its loss is not finite
             losses = np.where(weight > 0, losses.ravel(), 0) * weight
@@ -60,11 +59,11 @@ class CheckedLoss(NamedTuple):
 
     def of_batch(self, outputs: Array, rows: Array | slice) -> tuple[float, Array]:
         _, y, weight, _ = self.training
-        y = y[rows] if isinstance(rows, slice) else y.take(rows, axis=0)
+        y = y[rows].copy() if isinstance(rows, slice) else y.take(rows, axis=0)
         return self.call(outputs, y, None if weight is None else weight[rows])
 
     def of_validation(self) -> float:
         if self.validation is None:
             return np.nan
         X, y, weight, _ = self.validation
-        return self.call(self.backend.forward(self.params, X), y.view(), weight)[0]
+        return self.call(self.backend.forward(self.params, X), y.copy(), weight)[0]

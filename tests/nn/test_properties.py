@@ -79,6 +79,13 @@ def test_any_network_agrees_with_the_reference(case):
     assert_close(net.score(X, y, weight).loss, reference.score(X, y, weight).loss, net.dtype)
     gradients = (each.loss_and_gradient(X, y, weight)[1] for each in (net, reference))
     assert_close(*gradients, net.dtype)
+    assert_close(net.jacobian(X), reference.jacobian(X), net.dtype)
+    d_outputs = np.cos(np.arange(len(X) * net.sizes[-1])).reshape(len(X), -1)
+    for pair in zip(net.backward(X, d_outputs), reference.backward(X, d_outputs), strict=True):
+        assert_close(*pair, net.dtype)
+    members = net.sample(3)
+    for rows in (X, np.stack([X, -X, X / 2])):
+        assert_close(net.forward(rows, members), reference.forward(rows, members), net.dtype)
     result = net.search(X, y, n_candidates=5, sample_weight=weight)
     assert result.loss == net.score(X, y, weight).loss
 
@@ -94,6 +101,33 @@ def test_any_features(X):
         if np.abs(values).max() < 1e30:  # beyond that, float32 sums may overflow
             error = outputs[0] - np.maximum(values @ net.weights[0] + net.biases[0], 0)
             assert np.abs(error).max() <= 1e-5 * (1 + np.abs(values).max())
+
+
+@pytest.mark.parametrize(
+    ("method", "name", "shape"),
+    [("forward", "params", (2, 17)), ("forward", "out", (4, 2)), ("backward", "d_outputs", (4, 2))],
+)
+@quick
+@given(data=st.data())
+def test_any_other_array(method, name, shape, data):
+    net, reference, X, *_ = small()
+    value = data.draw(junk | arrays.arrays(any_dtype, shape))
+    results = [
+        accepted(lambda each=each: getattr(each, method)(X, **{name: value}), f"{name} ")
+        for each in (net, reference)
+    ]
+    assert (results[0] is None) == (results[1] is None)
+    if results[0] is not None:
+        assert results[0][-1].shape == results[1][-1].shape
+
+
+@quick
+@given(scalars | st.floats(0, 1))
+def test_any_quantile(value):
+    net = accepted(lambda: Network([1, 1], [], "identity", "quantile", quantile=value), "quantile")
+    if net is not None:
+        net.params = [0, 0]
+        assert net.score([[0]], [1]).loss == pytest.approx(value or 0.5)
 
 
 @pytest.mark.parametrize("name", ["y", "sample_weight"])
@@ -120,7 +154,7 @@ def test_any_argument_of_a_network(name, value):
 METHODS = {
     "search": "n_candidates distribution candidates random_state progress callback",
     "evolve": "generations population objective noise step",
-    "fit": "optimizer epochs batch_size shuffle dropout validation patience",
+    "fit": "optimizer epochs batch_size shuffle dropout validation patience loss resume",
 }
 
 
