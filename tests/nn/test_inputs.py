@@ -301,7 +301,7 @@ def test_a_sample_that_cannot_fit_in_memory_is_refused():
         ({"sizes": [4, 2.0]}, "sizes must be an integer"),
         ({"sizes": [10**6, 10**6, 2]}, "sizes .* memory"),
         ({"sizes": [4, 1]}, "output='softmax' needs 2"),
-        ({"activation": "gelu"}, "activation must be one of identity, relu.* not 'gelu'"),
+        ({"activation": "mish"}, "activation must be one of identity, relu.* not 'mish'"),
         ({"activation": ["relu", "tanh"]}, "activation has 2 names for 1"),
         ({"output": "linear"}, "output must be one of"),
         ({"loss": "poisson"}, "loss for output='softmax' must be one of cross_entropy"),
