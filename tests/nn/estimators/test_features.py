@@ -230,7 +230,7 @@ def test_sparse_input_is_never_made_dense():
     "bad",
     [
         {"alpha": -1},
-        {"activation": "gelu"},
+        {"activation": "mish"},
         {"hidden_layer_sizes": (4, 0)},
         {"batch_size": 2.5},
         {"dtype": int},
