@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from numbann.kernels.cost import goes_forwards
 from numbann.kernels.cuda import matrices, toolkit
 from numbann.kernels.cuda.candidates import Candidates, counters, weigh_noise
 from numbann.kernels.cuda.evaluate import (
@@ -16,6 +17,7 @@ from numbann.kernels.cuda.evaluate import (
     evaluate_wide,
 )
 from numbann.kernels.cuda.gradient import Differentiation, gradient_shared, gradient_wide
+from numbann.kernels.cuda.jacobian import Derivatives, jacobian_shared, jacobian_wide
 from numbann.kernels.cuda.launch import Grid, Launch, Workspace
 from numbann.kernels.cuda.layout import LEAST_SHARE, Layout, ceiling, plan_layout
 from numbann.kernels.cuda.matrices import WAVES, DeviceMatrix, on_device, row_bytes
@@ -24,7 +26,7 @@ from numbann.kernels.cuda.passes import Dataset
 from numbann.kernels.cuda.sums import add_chunks
 from numbann.kernels.cuda.trainer import CudaTrainer
 from numbann.kernels.interface import Backend, NonFiniteError
-from numbann.kernels.model import Array, Model
+from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Data, Draws, Matrix, Scores, key_words
 
 # A member's rows are summed in chunks, which depend on nothing but the model and the rows.
@@ -54,6 +56,7 @@ def work_for(wanted: int, layout: Layout, candidates: Matrix | Draws) -> Evaluat
         loss_parameter=layout.model.loss_parameter,
         data=NO_DATA,
         rows=1,
+        member_stride=0,
         chunk=layout.tile,
         out=ABSENT,
         sums=ABSENT,
@@ -67,6 +70,27 @@ def start(layout: Layout, work: Evaluation) -> None:
         blocks = fitting(min(blocks, resident), layout.space * dtype.itemsize)
     space = Workspace.reserve(dtype, layout.space, layout.wide, blocks)
     space.launch(evaluate_shared, evaluate_wide, blocks, work)()
+
+
+def write_outputs(layout: Layout, work: Evaluation, X: DeviceMatrix, out: Array) -> None:
+    """`out` is members x rows x outputs."""
+    results, data = Buffer.empty(out.size, layout.model.dtype), NO_DATA._replace(X=X.values)
+    start(layout, work._replace(data=data, rows=out.shape[1], out=results))
+    results.read_into(out)
+
+
+def spread_rows(model: Model, rows: int, keeps_logits: bool = False) -> Layout:
+    """For the derivatives of one model, whose rows go to all the blocks."""
+    limits = toolkit.limits()
+    share = min(rows, max(LEAST_SHARE, ceiling(rows, limits.blocks)))
+    return plan_layout(model, share, True, limits, keeps_logits)
+
+
+def reserve_blocks(layout: Layout, rows: int, extra: int = 0) -> tuple[int, Workspace]:
+    """As many blocks as the rows can use and memory allows, if each needs `extra` bytes more."""
+    dtype, wanted = layout.model.dtype, min(toolkit.limits().blocks, ceiling(rows, layout.tile))
+    blocks = fitting(wanted, extra + layout.wide * layout.space * dtype.itemsize)
+    return blocks, Workspace.reserve(dtype, layout.space, layout.wide, blocks)
 
 
 def dataset_of(data: Data, rows: slice, slab: DeviceMatrix) -> Dataset:
@@ -105,28 +129,35 @@ class CudaBackend(Backend):
     def _layout(self, rows: int) -> Layout:
         return plan_layout(self.model, rows, False, toolkit.limits())
 
+    def _checked(self, X: Matrix) -> DeviceMatrix:
+        placed = on_device(X)
+        if not placed.finite:
+            raise NonFiniteError.of("X", self.model.dtype)
+        return placed
+
     def _slabs(self, X: Matrix, unit: int, extra: int = 0) -> Iterator[tuple[slice, DeviceMatrix]]:
         """X on the device and checked, in multiples of `unit` rows that need `extra` bytes more."""
         for units in fitting_slices(ceiling(X.shape[0], unit), unit * (row_bytes(X) + extra)):
             rows = slice(units.start * unit, units.stop * unit)
-            slab = on_device(X[rows])
-            if not slab.finite:
-                raise NonFiniteError.of("X", self.model.dtype)
-            yield rows, slab
+            yield rows, self._checked(X[rows])
 
     def forward(self, params: Array, X: Matrix, out: Array | None = None) -> Array:
-        model, layout = self.model, self._layout(X.shape[0])
+        layout = self._layout(X.shape[-2])
         outputs = out = self.empty_outputs(params, X) if out is None else out
         if params.ndim == 1:
             params, out = params[None], out[None]
-        params = params[:, : model.n_params]  # a truncated model reads a prefix
-        for members in fitting_slices(len(params), params[0].nbytes + out[0].nbytes):
+        params = params[:, : self.model.n_params]  # a truncated model reads a prefix
+        own_rows = len(X.shape) == 3
+        member_bytes = params[0].nbytes + out[0].nbytes + (X[0].nbytes if own_rows else 0)
+        for members in fitting_slices(len(params), member_bytes):
             work = work_for(OUTPUTS, layout, params[members])
-            for rows, slab in self._slabs(X, layout.tile, out[members, 0].nbytes):
-                results = Buffer.empty(out[members, rows].size, model.dtype)
-                data = NO_DATA._replace(X=slab.values)
-                start(layout, work._replace(data=data, rows=len(slab), out=results))
-                results.read_into(out[members, rows])
+            if own_rows and work.members > 1:  # so all their rows fit
+                stacked = self._checked(X[members].reshape(-1, X.shape[-1]))
+                write_outputs(layout, work._replace(member_stride=X[0].size), stacked, out[members])
+            else:
+                shared = X[members.start] if own_rows else X
+                for rows, slab in self._slabs(shared, layout.tile, out[members, 0].nbytes):
+                    write_outputs(layout, work, slab, out[members, rows])
         return outputs
 
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
@@ -163,25 +194,55 @@ class CudaBackend(Backend):
         Launch(weigh_noise, dtype, Grid.covering(counters(size)), noise, given, given.size, total)()
         return total.read()
 
-    def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
-        dtype, limits = self.model.dtype, toolkit.limits()
-        share = min(data.size, max(LEAST_SHARE, ceiling(data.size, limits.blocks)))
-        layout = plan_layout(self.model, share, True, limits)
-        block_bytes = 8 * layout.size + dtype.itemsize * (layout.size + layout.wide * layout.space)
-        blocks = fitting(min(limits.blocks, ceiling(data.size, layout.tile)), block_bytes)
-        space = Workspace.reserve(dtype, layout.space, layout.wide, blocks)
+    def _sum_gradient(
+        self, params: Array, data: Data, d_inputs: Array | None = None
+    ) -> tuple[float, Array]:
+        """The loss and its gradient, summed over the rows in float64.
+
+        Given `d_inputs` to fill, `data.y` is a gradient at the outputs, and the loss is 0.
+        """
+        dtype, layout = self.model.dtype, spread_rows(self.model, data.size)
+        blocks, space = reserve_blocks(layout, data.size, (8 + dtype.itemsize) * layout.size)
         work = Differentiation(
             table=Buffer.of(layout.table),
             loss_parameter=self.model.loss_parameter,
             params=Buffer.of(layout.pad(params)),
             data=NO_DATA,
             rows=0,
+            has_d_outputs=d_inputs is not None,
+            d_inputs=ABSENT,
             partials=Buffer.empty(blocks * layout.size, dtype),
             totals=Buffer.zeros(blocks * (layout.size + 2), np.float64),
         )
-        for rows, slab in self._slabs(data.X, layout.tile):
-            work = work._replace(data=dataset_of(data, rows, slab), rows=len(slab))
-            space.launch(gradient_shared, gradient_wide, blocks, work)()
-        means = add_up(work.totals, blocks, dtype) / data.total_weight
-        with np.errstate(over="ignore"):
-            return float(means[layout.size]), means[layout.slots()].astype(dtype)
+        extra = 0 if d_inputs is None else data.y[0].nbytes + d_inputs[0].nbytes
+        for rows, slab in self._slabs(data.X, layout.tile, extra):
+            results = ABSENT if d_inputs is None else Buffer.empty(slab.values.size, dtype)
+            own = work._replace(data=dataset_of(data, rows, slab), rows=len(slab), d_inputs=results)
+            space.launch(gradient_shared, gradient_wide, blocks, own)()
+            if d_inputs is not None:
+                results.read_into(d_inputs[rows])
+        totals = add_up(work.totals, blocks, dtype)
+        return float(totals[layout.size]), totals[layout.slots()]
+
+    @np.errstate(over="ignore")
+    def gradient(self, params: Array, data: Data) -> tuple[float, Array]:
+        (loss, gradient), total = self._sum_gradient(params, data), data.total_weight
+        return loss / total, (gradient / total).astype(self.model.dtype)
+
+    @np.errstate(over="ignore")
+    def backward(self, params: Array, X: Matrix, d_outputs: Array) -> tuple[Array, Array]:
+        d_inputs = allocate(X.shape, self.model.dtype, "the gradient at X")
+        _, gradient = self._sum_gradient(params, Data(X, d_outputs), d_inputs)
+        return gradient.astype(self.model.dtype), d_inputs
+
+    def jacobian(self, params: Array, X: Matrix) -> Array:
+        model, out = self.model, self.empty_jacobian(X)
+        layout = spread_rows(model, len(out), keeps_logits=True)
+        blocks, space = reserve_blocks(layout, len(out))
+        table, padded = Buffer.of(layout.table), Buffer.of(layout.pad(params))
+        for rows, slab in self._slabs(X, 1, out[0].nbytes):
+            results, data = Buffer.empty(out[rows].size, out.dtype), NO_DATA._replace(X=slab.values)
+            work = Derivatives(table, padded, goes_forwards(model), data, len(slab), results)
+            space.launch(jacobian_shared, jacobian_wide, blocks, work)()
+            results.read_into(out[rows])
+        return out

@@ -18,6 +18,7 @@ from numbann.kernels.cuda import (
     evaluate,
     gradient,
     heads,
+    jacobian,
     passes,
     sums,
     table,
@@ -33,10 +34,13 @@ Function = Callable[..., Any]
 MODULES = (
     *(formulas, generator, steps),
     *(block, sums, table, tiles, passes, heads, candidates),
-    *(evaluate, gradient, bookkeeping, train, elementwise),
+    *(evaluate, gradient, jacobian, bookkeeping, train, elementwise),
 )
 # Without link-time optimisation, what runs is the PTX that the tests inspect.
 OPTIONS: dict[str, Any] = {"lto": False}
+# For a thread. Two blocks on a processor can have 128, but under some caps near that, 128 among
+# them, ptxas spills a value of the training kernel.
+REGISTERS_ALONE, REGISTERS_IN_PAIRS = 248, 126
 
 
 def device_function(function: Function) -> Any:
@@ -57,6 +61,7 @@ def own_primitives(dtype: np.dtype[Any]) -> dict[Any, Any]:
     own: dict[Any, Any] = {primitives.real: dtype.type}
     if toolkit.simulated():
         names = ("exp", "expm1", "log", "log1p", "sqrt", "tanh")
+        own[math.erfc] = lambda x: dtype.type(math.erfc(x))  # which NumPy lacks
         return own | {getattr(math, name): getattr(np, name) for name in names}
     return own | {
         primitives.word: np.uint32,
@@ -120,8 +125,8 @@ def entry(kernel: Function, dtype: np.dtype[Any], threads: int) -> Function:
 
 def most_registers(kernel: Function, dtype: np.dtype[Any]) -> int:
     """Few enough for two blocks on a processor, except for the kernels that would then spill."""
-    wide = kernel in (evaluate.evaluate_wide, gradient.gradient_wide, train.train_wide)
-    return 248 if wide or dtype == np.float64 else 120
+    wide = kernel.__name__.endswith("_wide")
+    return REGISTERS_ALONE if wide or dtype == np.float64 else REGISTERS_IN_PAIRS
 
 
 @cache

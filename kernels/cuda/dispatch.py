@@ -25,6 +25,7 @@ class Switches(NamedTuple):
     unit_activation: Function  # of the code and z
     unit_slope: Function  # of the code, z and a
     unit_output: Function  # of the code and z
+    unit_output_slope: Function  # of the code, z and the output
     unit_loss: Function  # of the code, z, y and the loss's parameter
     unit_gradient: Function  # likewise
 
@@ -50,7 +51,8 @@ def switches(bound: Compile, compile: Compile) -> Switches:
     columns = (
         {code: bound(activation.function) for code, activation in activations},
         {code: bound(activation.slope) for code, activation in activations},
-        {code: bound(head.output) for code, head in heads},
+        {code: bound(head.output.function) for code, head in heads},
+        {code: bound(head.output.slope) for code, head in heads},
         {code: with_parameter(head.loss, head.parameter) for code, head in heads},
         {code: with_parameter(head.gradient, head.parameter) for code, head in heads},
     )
@@ -58,4 +60,4 @@ def switches(bound: Compile, compile: Compile) -> Switches:
 
 
 PLAIN = switches(lambda formula: formula, lambda function: function)
-unit_activation, unit_slope, unit_output, unit_loss, unit_gradient = PLAIN
+unit_activation, unit_slope, unit_output, unit_output_slope, unit_loss, unit_gradient = PLAIN

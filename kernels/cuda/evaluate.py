@@ -38,6 +38,7 @@ class Evaluation(NamedTuple):
     loss_parameter: float
     data: Dataset
     rows: int
+    member_stride: int  # from one member's X to the next one's: 0 if they share their rows
     chunk: int  # rows, a whole number of tiles
     out: Reals  # members x rows x outputs, or members x parameters
     sums: Doubles  # chunks x members x 2
@@ -47,13 +48,18 @@ def net_of(work: Evaluation) -> Net:
     return read_net(work.table, 0, work.loss_parameter)
 
 
+def data_of(work: Evaluation, member: int) -> Dataset:
+    X, y, weight, x_at, y_at, weight_at = work.data
+    return Dataset(X, y, weight, x_at + member * work.member_stride, y_at, weight_at)
+
+
 def run_chunk(block: Block, work: Evaluation, member: int, first: int) -> Pair:
     totals, stop = (0.0, 0.0), min(work.rows, first + work.chunk)
     while first < stop:
         net = net_of(work)
         count = min(net.tile, stop - first)
         choose_range(block, work.data, first, count)
-        forward_pass(block, net, work.data, count, False, no_dropout())
+        forward_pass(block, net, data_of(work, member), count, False, no_dropout())
         net = net_of(work)
         for i in range(thread(), count, THREADS):
             logits, row = read_logits(block.space, net, i), first + i

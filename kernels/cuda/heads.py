@@ -3,13 +3,20 @@
 from typing import Any, NamedTuple
 
 from numbann.kernels.cuda.block import Block, at, quads, thread
-from numbann.kernels.cuda.dispatch import SOFTMAX, unit_gradient, unit_loss, unit_output
+from numbann.kernels.cuda.dispatch import (
+    SOFTMAX,
+    unit_gradient,
+    unit_loss,
+    unit_output,
+    unit_output_slope,
+)
 from numbann.kernels.cuda.passes import PADDING, Dataset, chosen_row, row_weight
 from numbann.kernels.cuda.sums import add_row, get_pair, put_pair
 from numbann.kernels.cuda.table import Net
 from numbann.kernels.cuda.toolkit import THREADS
 from numbann.kernels.formulas import (
     sigmoid_is_right,
+    softmax_gradient,
     softmax_loss,
     softmax_loss_gradient,
     softmax_term,
@@ -49,6 +56,24 @@ def output(logits: Logits, net: Net, unit: int) -> Real:
     if net.head == SOFTMAX:
         return softmax_term(z, logits.top) / logits.total
     return unit_output(net.head, z)
+
+
+def output_gradient(logits: Logits, net: Net, given: Any, start: int, stride: int, to: int) -> None:
+    """From a row's gradient at the outputs, `given[start::stride]`, to that at z.
+
+    It goes to the row at `to` in the space, which may be that of either z or the given values.
+    """
+    mean = real(0)
+    if net.head == SOFTMAX:
+        for unit in range(net.n_outputs):
+            mean += output(logits, net, unit) * given[at(start + unit * stride)]
+    for unit in range(net.n_outputs):
+        a, d_output = output(logits, net, unit), given[at(start + unit * stride)]
+        if net.head == SOFTMAX:
+            delta = softmax_gradient(a, d_output, mean)
+        else:
+            delta = d_output * unit_output_slope(net.head, logit(logits, net, unit), a)
+        logits.space[at(to + unit * net.stride)] = delta
 
 
 def target(data: Dataset, net: Net, row: int, unit: int) -> Real:

@@ -52,6 +52,7 @@ class Layout:
     tile: int
     training: bool
     wide: bool = False  # the space is in global memory
+    keeps_logits: bool = False  # the last layer's deltas have a tile of their own
 
     @cached_property
     def stored(self) -> list[Layer]:
@@ -72,7 +73,10 @@ class Layout:
     def tiles(self) -> list[int]:
         """Offsets of the tiles, and of their end. Evaluation goes to and fro between two."""
         widths = [self.model.sizes[0], *(layer.fan_out for layer in self.folding.layers)]
-        widths = widths + widths[1:-1] if self.training else [max(widths[::2]), max(widths[1::2])]
+        if self.training:
+            widths += widths[1:] if self.keeps_logits else widths[1:-1]
+        else:
+            widths = [max(widths[::2]), max(widths[1::2])]
         sizes = (4 * quads(width) * odd_quads(self.tile) for width in widths)
         return list(accumulate(sizes, initial=self.offsets[-1]))
 
@@ -83,7 +87,7 @@ class Layout:
     def dense(self, layer: Layer, position: int = 0) -> Dense:
         index, layers, tiles = self.stored.index(layer), self.folding.layers, self.tiles
         inputs, outputs = (tiles[i if self.training else i % 2] for i in (position, position + 1))
-        has_slopes = self.training and position < len(layers) - 1
+        own_deltas = self.training and (self.keeps_logits or position < len(layers) - 1)
         return Dense(
             fan_in=layer.fan_in,
             fan_out=layer.fan_out,
@@ -95,7 +99,7 @@ class Layout:
             biases=self.offsets[len(self.stored) + index],
             inputs=inputs,
             outputs=outputs,
-            deltas=tiles[len(layers) + 1 + position] if has_slopes else outputs,
+            deltas=tiles[len(layers) + 1 + position] if own_deltas else outputs,
         )
 
     @cached_property
@@ -132,14 +136,17 @@ class Layout:
 
 
 @lru_cache(maxsize=256)
-def plan_layout(model: Model, rows: int, training: bool, limits: Limits) -> Layout:
+def plan_layout(
+    model: Model, rows: int, training: bool, limits: Limits, keeps_logits: bool = False
+) -> Layout:
     """For blocks that each get `rows` rows: the largest tile that fits, evened out."""
     folding = Folding((), model.layers, 0) if training else plan_folding(model, rows)
 
     def evened(tile: int, wide: bool = False) -> Layout:
         even = ceiling(rows, ceiling(rows, tile))
         multiple = 16 if even > 16 else 4
-        return Layout(model, folding, multiple * ceiling(even, multiple), training, wide)
+        tile = multiple * ceiling(even, multiple)
+        return Layout(model, folding, tile, training, wide, keeps_logits)
 
     if evened(WIDE_TILE).space >= 2**31:
         raise ValueError(f"a network of sizes {list(model.sizes)} is too large for backend='cuda'")

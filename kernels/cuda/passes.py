@@ -34,6 +34,24 @@ class Tile(NamedTuple):
     training: bool  # keep the slopes
 
 
+class Step(NamedTuple):
+    """The offsets of the tiles that take a derivative through one layer."""
+
+    source: int
+    target: int
+    has_slopes: bool
+    slopes: int
+
+
+class Destination(NamedTuple):
+    """Where a tile's values go in global memory."""
+
+    values: Reals
+    start: int
+    row_stride: int
+    unit_stride: int
+
+
 class Dropout(NamedTuple):
     threshold: Word  # 0 for no dropout
     key: Word
@@ -74,6 +92,15 @@ def load_inputs(block: Block, net: Net, data: Dataset, count: int) -> None:
         for unit in range(task - (row << shift), width, 8):
             value = data.X[start + unit] if chosen != PADDING and unit < net.n_inputs else real(0)
             block.space[at(net.size + unit * net.stride + row)] = value
+
+
+def store_tile(space: Any, net: Net, source: int, units: int, count: int, to: Destination) -> None:
+    """Copy `count` rows of the tile at `source`. Starts with a barrier."""
+    barrier()
+    for task in range(thread(), count * units, THREADS):
+        row, unit = divide(task, units)
+        place = to.start + row * to.row_stride + unit * to.unit_stride
+        to.values[place] = space[at(source + unit * net.stride + row)]
 
 
 def affine(space: Any, layer: Dense, tile: Tile, rectify: bool, span: int) -> None:
@@ -171,23 +198,35 @@ def bias_gradient(space: Any, layer: Dense, tile: Tile, out: Any, to: int) -> No
         out[to + layer.biases + unit] += total
 
 
-def propagate(space: Any, layer: Dense, tile: Tile, slopes: int) -> None:
-    """Multiply the slopes of the layer before by W @ delta."""
+def carry(space: Any, weights: Operand, units: int, terms: int, tile: Tile, step: Step) -> None:
+    """The product of a matrix of units x terms with one tile, times the slopes, into another."""
     sums = cuda.local.array((4, 4), REAL)
-    n_quads = quads(layer.fan_in)
+    n_quads = quads(units)
     for task in range(thread(), task_count(n_quads, tile.quads), THREADS):
         quad, lane = task_place(task, n_quads, tile.quads)
         if quad < n_quads:
             clear(sums, 4)
-            weights = Operand(layer.weights + 4 * quad * layer.stride, layer.stride, 1)
-            deltas = Operand(layer.deltas + 4 * lane, 1, tile.stride)
-            multiply(sums, 4, space, weights, deltas, quads(layer.fan_out))
+            first = weights.start + 4 * quad * weights.line_stride
+            lines = Operand(first, weights.line_stride, weights.term_stride)
+            rows = Operand(step.source + 4 * lane, 1, tile.stride)
+            multiply(sums, 4, space, lines, rows, quads(terms))
             for i in range(4):
-                start = slopes + (4 * quad + i) * tile.stride + 4 * lane
+                start = (4 * quad + i) * tile.stride + 4 * lane
+                if step.has_slopes:
+                    for j in range(4):
+                        sums[i, j] *= space[at(step.slopes + start + j)]
                 for j in range(4):
-                    sums[i, j] *= space[at(start + j)]
-                for j in range(4):
-                    space[at(start + j)] = sums[i, j]
+                    space[at(step.target + start + j)] = sums[i, j]
+
+
+def propagate(space: Any, layer: Dense, tile: Tile, step: Step) -> None:
+    """W @ delta, back to the layer's inputs."""
+    carry(space, Operand(layer.weights, layer.stride, 1), layer.fan_in, layer.fan_out, tile, step)
+
+
+def push_tangent(space: Any, layer: Dense, tile: Tile, step: Step) -> None:
+    """W.T @ tangent, on to the layer's units."""
+    carry(space, Operand(layer.weights, 1, layer.stride), layer.fan_out, layer.fan_in, tile, step)
 
 
 def backward_pass(space: Any, net: Net, count: int, out: Any, to: int) -> None:
@@ -200,7 +239,8 @@ def backward_pass(space: Any, net: Net, count: int, out: Any, to: int) -> None:
         layer = read_layer(net, index)
         barrier()
         if index:
-            propagate(space, layer, tile, read_layer(net, index - 1).deltas)
+            slopes = read_layer(net, index - 1).deltas
+            propagate(space, layer, tile, Step(layer.deltas, slopes, True, slopes))
         if is_thin(quads(layer.fan_in), quads(layer.fan_out)):
             weight_gradient(space, layer, tile, out, to, 1)
         else:

@@ -97,7 +97,7 @@ def choose_rows(block: Block, work: Training, job: Job, first: int, count: int) 
     for i in range(thread(), count, THREADS):
         row = first + i if validating else job.position + first + i
         if job.shuffle and not validating:
-            key = key_of(job, ORDER, job.epoch)
+            key = key_of(job, ORDER, job.earlier_epochs + job.epoch)
             bits, lines = word(job.grid_bits), word(job.grid_lines)
             row = np.int64(permute(word(row), key, bits, lines))
             while row >= job.rows:

@@ -209,6 +209,8 @@ def cycles_needed(job: np.void) -> int:
 class CudaTrainer(Trainer):
     """Ignores `Run.shuffler`: rows come in the order of `generator.permute` under the run's key."""
 
+    takes_loss_functions = False
+
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
         alike = defaultdict(list)

@@ -140,6 +140,30 @@ def test_loss_curves_of_each_optimizer(backend, scale, dtype, name):
     assert_same_training(case, dtype, optimizer=OPTIMIZERS[name], **settings)
 
 
+@pytest.mark.parametrize("name", ["momentum", "adam"])
+def test_short_fits_go_on_as_one_long_one(backend, scale, name):
+    sizes, rows, batch_size = SHAPES[scale]
+    net, reference, X, y, _ = problem(backend, sizes, rows, activation="tanh", dtype="float64")
+    whole = copy.deepcopy(net)
+    settings = {"optimizer": OPTIMIZERS[name], "batch_size": batch_size, "dropout": 0.2}
+    losses = [net.fit(X, y, epochs=epochs, **settings).loss for epochs in (1, 2)]
+    for each in (whole, reference):
+        assert_close(np.concatenate(losses), each.fit(X, y, epochs=3, **settings).loss, "float64")
+        assert_close(net.params, each.params, "float64")
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("quantile", [0.1, 0.9])
+def test_a_quantile_other_than_the_median(backend, scale, dtype, quantile):
+    sizes, rows, batch_size = SHAPES[scale]
+    settings = {"output": "identity", "loss": "quantile", "quantile": quantile, "dtype": dtype}
+    case = problem(backend, sizes, rows, activation="softplus", **settings)
+    net, reference, X, y, _ = case
+    assert_close(net.score(X, y).loss, reference.score(X, y).loss, dtype)
+    assert_close(net.loss_and_gradient(X, y)[1], reference.loss_and_gradient(X, y)[1], dtype)
+    assert_same_training(case, dtype, optimizer=SGD(0.01), epochs=1, batch_size=batch_size)
+
+
 def test_patience_stops_and_restores_the_best_epoch(backend, scale):
     sizes, rows, batch_size = SHAPES[scale]
     case = problem(backend, sizes, rows, dtype="float64")

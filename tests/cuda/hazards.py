@@ -42,6 +42,15 @@ def test_a_broken_barrier_is_noticed(monkeypatch, rebind, module, barrier, messa
         net.fit(X, y, epochs=2)
 
 
+@pytest.mark.parametrize("sizes", [[2, 5, 7], [7, 5, 2]], ids=["forwards", "backwards"])
+def test_a_missing_barrier_of_the_jacobian_is_noticed(monkeypatch, rebind, sizes):
+    net, _, X, *_ = problem("cuda", sizes, 7)
+    monkeypatch.setattr("numbann.kernels.cuda.jacobian.barrier", nothing)
+    rebind()
+    with pytest.raises(Hazard, match="race"):
+        net.jacobian(X)
+
+
 def test_a_missing_barrier_of_the_gradient_is_noticed(monkeypatch, rebind):
     net, _, X, y, _ = problem("cuda", [3, 5, 2], 7)
     monkeypatch.setattr("numbann.kernels.cuda.gradient.barrier", nothing)

@@ -5,24 +5,24 @@ import gc
 import pickle
 import weakref
 from dataclasses import replace
-from functools import cache
 
+import numba
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 from numbann import SGD, Adam, Network, inputs
-from numbann.kernels import caching, formulas
 from numbann.kernels.cuda import backend as cuda_backend
-from numbann.kernels.cuda import compiler, gradient, launch, layout, memory, toolkit, trainer
+from numbann.kernels.cuda import gradient, launch, layout, memory, toolkit, trainer
 from numbann.kernels.cuda.block import STATIC_BYTES
 from numbann.kernels.cuda.memory import Buffer
 from numbann.kernels.operands import Data
-from numbann.kernels.primitives import real, where
 from numbann.kernels.run import Run
 from numbann.kernels.steps import DIVERGED, FINISHED, Settings
 from numbann.training import train
 from tests.agreement import test_training as agreement
+from tests.agreement.test_derivatives import assert_same_backward, assert_same_jacobian
+from tests.agreement.test_populations import assert_same_members, own_rows
 from tests.problems import DTYPES, assert_close, problem, python
 
 
@@ -127,44 +127,53 @@ def test_a_block_adds_up_several_partial_gradients(force, launches, kind):
     assert (f"gradient_{kind}", blocks) in launches
 
 
-def tilted_error(z, y, tilt):
-    return where(y > z, tilt * (y - z), (real(1) - tilt) * (z - y))
+@pytest.mark.parametrize("kind", ["shared", "wide"])
+@pytest.mark.parametrize("sizes", [[2, 6, 5, 9], [9, 5, 6, 2]], ids=["forwards", "backwards"])
+def test_a_block_differentiates_several_tiles(force, launches, kind, sizes):
+    force("tiles", kind)
+    blocks = toolkit.limits().blocks
+    net, reference, X, *_ = problem("cuda", sizes, 4 * blocks + 5, activation=["gelu", "relu"])
+    assert_same_jacobian(net, reference, X)
+    assert_same_backward(net, reference, X)
+    assert {(f"jacobian_{kind}", blocks), (f"gradient_{kind}", blocks)} <= set(launches)
 
 
-def tilted_error_gradient(z, y, tilt):
-    return where(y > z, -tilt, real(1) - tilt)
+@pytest.mark.parametrize("kind", ["shared", "wide"])
+def test_members_with_rows_of_their_own_over_several_tiles(force, launches, kind):
+    force("tiles", kind)
+    net, reference, *_ = problem("cuda", [5, 6, 2], 1, activation="identity")
+    assert_same_members(net, reference, reference.sample(3), own_rows(net, 3, 9))
+    assert {name for name, _ in launches} == {f"evaluate_{kind}", "find_non_finite"}
 
 
-@pytest.fixture
-def tilted_head(monkeypatch):
-    """A head with a parameter, as if it had been written in `formulas`."""
-    for function in (tilted_error, tilted_error_gradient):
-        monkeypatch.setattr(function, "__module__", formulas.__name__)
-        monkeypatch.setattr(formulas, function.__name__, function, raising=False)
-    head = formulas.Head(
-        formulas.NUMBERS, formulas.identity, tilted_error, tilted_error_gradient, "tilt"
-    )
-    monkeypatch.setitem(formulas.HEADS, ("identity", "tilted"), head)
-    digest = caching.source_digest()
-    monkeypatch.setattr(caching, "source_digest", lambda: f"{digest}_tilted")
-    monkeypatch.setattr(compiler, "bound", cache(compiler.bound.__wrapped__))
-    monkeypatch.setattr(launch, "compiled", cache(compiler.compiled.__wrapped__))
+@pytest.mark.parametrize(("members", "rows", "pieces"), [(5, 1, 3), (2, 9, 4)])
+def test_little_memory_cuts_members_and_then_their_rows(force, launches, members, rows, pieces):
+    force("tiles", "little memory")
+    net, reference, *_ = problem("cuda", [2, 1], 1, output="tanh", dtype="float64")
+    params, X = reference.sample(members), own_rows(net, members, rows)
+    assert_close(net.forward(X, params), reference.forward(X, params), "float64")
+    assert [name for name, _ in launches].count("evaluate_shared") >= pieces
+
+
+def test_little_memory_cuts_the_rows_of_derivatives(force, launches):
+    force("tiles", "little memory")
+    net, reference, X, *_ = problem("cuda", [3, 5, 2], 9)
+    assert_same_jacobian(net, reference, X)
+    assert_same_backward(net, reference, X)
+    names = [name for name, _ in launches]
+    assert min(names.count("jacobian_shared"), names.count("gradient_shared")) >= 2 * 3
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_a_new_head_gets_each_models_own_parameter(tilted_head, dtype):
+def test_runs_that_train_together_keep_their_own_quantiles(dtype):
     net, _, X, y, _ = problem("cuda", [3, 1], 9, output="identity", bias=False, dtype=dtype)
     data, errors = Data(X, y.astype(dtype)), y[:, 0] - X @ net.params
     runs, expected = [], []
-    for tilt in (0.1, 0.7):
-        slopes = np.where(errors > 0, tilt, tilt - 1)
-        loss, slope = (slopes * errors).mean(), -slopes @ X / len(X)
-        model = replace(net._model, loss="tilted", loss_parameter=tilt)
-        backend = cuda_backend.CudaBackend(model)
-        assert_close(backend.evaluate(net.params[None], data).loss, [loss], dtype)
-        assert_close(np.hstack(backend.gradient(net.params, data)), [loss, *slope], dtype)
+    for quantile in (0.1, 0.7):
+        slopes = np.where(errors > 0, quantile, quantile - 1)
+        model = replace(net.model, loss="quantile", loss_parameter=quantile)
         runs.append(Run(model, net.params.copy(), data, Settings(rate=1.0)))
-        expected.append([loss, *(net.params - slope)])
+        expected.append([(slopes * errors).mean(), *(net.params + slopes @ X / len(X))])
     train(trainer.CudaTrainer, runs)
     assert_close([[*run.curve("loss"), *run.params] for run in runs], expected, dtype)
 
@@ -238,8 +247,8 @@ def test_every_layout_fits_the_device_that_it_is_for():
     for dtype in ("float32", "float64"):
         for width in range(1, 400, 7):
             model = Network([32, width, width, 3], dtype=dtype, backend="numpy")._model
-            for training in (False, True):
-                plan = layout.plan_layout(model, 1000, training, hopper)
+            for training, keeps_logits in (False, False), (True, False), (True, True):
+                plan = layout.plan_layout(model, 1000, training, hopper, keeps_logits)
                 needed = plan.space * model.dtype.itemsize + STATIC_BYTES
                 assert plan.wide or needed <= hopper.most_shared
                 assert len(set(plan.slots())) == model.n_params
@@ -297,6 +306,10 @@ def test_a_device_array_is_used_in_place():
     assert borrowed.values.address == theirs.buffer.address
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(borrowed)), X)
 
+    np.testing.assert_array_equal(net.forward(theirs, candidates), net.forward(X, candidates))
+    np.testing.assert_array_equal(net.jacobian(theirs), net.jacobian(X))
+    np.testing.assert_array_equal(*(net.backward(given, X[:, :2])[1] for given in (theirs, X)))
+
     result = net.search(theirs, y, candidates=Foreign(candidates))
     assert result[:3] == twin.search(X, y, candidates=candidates)[:3]
     for each, given in ((net, theirs), (twin, X)):
@@ -352,6 +365,20 @@ def test_sparse_input_is_refused():
             method(X, y)
     with pytest.raises(TypeError, match="X is sparse"):
         net.forward(X)
+
+
+def test_a_loss_function_is_refused():
+    net, _, X, y, _ = problem("cuda", [3, 1], 4, output="identity")
+    before = net.params.copy()
+    with pytest.raises(ValueError, match="backend='cuda' cannot train on a loss function"):
+        net.fit(X, y, loss=lambda outputs, y: (outputs[:, 0], outputs))
+    np.testing.assert_array_equal(net.params, before)
+
+
+def test_a_call_from_njit_is_refused():
+    net, _, X, *_ = problem("cuda", [3, 2], 1)
+    with pytest.raises(TypeError, match=r"cannot be called from @njit.*'cpu'"):
+        numba.njit(lambda net, X: net.forward(X))(net, X)
 
 
 def test_a_trained_network_predicts_where_there_is_no_gpu(tmp_path):

@@ -5,10 +5,11 @@ import pytest
 from tests.problems import python
 
 PYTEST = "-m", "pytest", "-q", "-p", "no:cacheprovider", "--backend", "cuda", "--scale", "tiny"
+NOT_FOR_CUDA = "--ignore=tests/agreement/test_loss_functions.py"
 
 
 def simulate(*arguments):
-    printed = python(*PYTEST, *arguments, NUMBA_ENABLE_CUDASIM=1)
+    printed = python(*PYTEST, NOT_FOR_CUDA, *arguments, NUMBA_ENABLE_CUDASIM=1)
     summary = printed.splitlines()[-1]
     assert "passed" in summary
     assert "skipped" not in summary
