@@ -17,6 +17,8 @@ ACTIVATIONS = {
     "tanh": torch.tanh_,
     "selu": functional.selu_,
     "silu": functional.silu,
+    "gelu": functional.gelu,
+    "softplus": functional.softplus,
 }
 OUTPUTS = {
     "softmax": partial(torch.softmax, dim=1),

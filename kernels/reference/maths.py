@@ -95,7 +95,7 @@ def loss_gradient(model: Model, z: Array, y: Array) -> Array:
     if model.loss == "absolute_error":
         return np.asarray(np.sign(a - y))
     if model.loss == "quantile":
-        return np.asarray((np.sign(a - y) + 1) / 2 - model.loss_parameter) * (a != y)
+        return np.asarray(((np.sign(a - y) + 1) / 2 - model.loss_parameter) * (a != y))
     if model.loss == "squared_error":
         return output_gradient(model, z, a - y)
     return np.asarray(a - y)

@@ -1,6 +1,6 @@
 """The passes that a user's compiled code calls. Each runs on the calling thread, in its stack.
 
-An entry returns False if it has needed memory from the heap and got none.
+Strides are in bytes, as NumPy's are. An entry returns DONE, or the key of one of the ERRORS.
 """
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
@@ -16,6 +16,15 @@ from numbann.kernels.cpu.vector.target import CACHE_LINE
 from numbann.kernels.records import Bytes, Integers, Reals, Record, record
 
 STACK_BYTES = 2**17  # a quarter of the smallest stack that macOS or Windows gives a thread
+
+DONE, WRONG_X, WRONG_PARAMS, WRONG_OUT, WRONG_MEMBERS, NO_MEMORY = range(6)
+ERRORS = {
+    WRONG_X: ValueError("X must have net.sizes[0] values in each row"),
+    WRONG_PARAMS: ValueError("params must have as many values as net.params, for each member"),
+    WRONG_OUT: ValueError("out must have the shape of the result: (members x) (rows x) outputs"),
+    WRONG_MEMBERS: ValueError("X must have rows for each member of params"),
+    NO_MEMORY: MemoryError("no memory for the network's layers"),
+}
 
 
 @record
@@ -64,30 +73,45 @@ def release(plan: Plan, like: Pointer, memory: Bytes) -> None:
 
 @inline_routine
 def forward_in(memory: Bytes, plan: Plan, params: Pointer, x: Vector, out: Vector) -> None:
-    write_forward_row(plan, params, x, out, memory.view(params.kind))
+    write_forward_row(plan, params, x, out, memory.view(params.kind), in_order=False)
+
+
+@inlined
+def size_error(handle: Handle, inputs: int, params: Reals, n_params: int, out_fits: bool) -> int:
+    if inputs != handle.n_inputs:
+        return WRONG_X
+    if params and n_params != handle.n_params:
+        return WRONG_PARAMS
+    return DONE if out_fits else WRONG_OUT
 
 
 @by_address
 def forward_one(
     handle: Handle,
     params: Reals,
+    n_params: int,
     x: Bytes,
+    inputs: int,
     x_stride: int,
     x_itemsize: int,
     out: Bytes,
+    outputs: int,
     out_stride: int,
     out_itemsize: int,
-) -> bool:
+) -> int:
     """Null `params` stand for the network's own, here and below."""
+    error = size_error(handle, inputs, params, n_params, outputs == handle.n_outputs)
+    if error:
+        return error
     plan, params = handle.row_plan, params if params else handle.params
     memory = reserve(plan, params)
     if not memory:
-        return False
+        return NO_MEMORY
     forward_in(
         memory, plan, params, Vector(x, x_stride, x_itemsize), Vector(out, out_stride, out_itemsize)
     )
     release(plan, params, memory)
-    return True
+    return DONE
 
 
 @inlined
@@ -97,8 +121,8 @@ def use_rows(
     block.X = X
     block.load = handle.load_singles if itemsize == 4 else handle.load_doubles
     block.itemsize = itemsize
-    block.row_stride = row_stride
-    block.column_stride = column_stride
+    block.row_stride = row_stride // itemsize
+    block.column_stride = column_stride // itemsize
 
 
 @by_address
@@ -106,27 +130,36 @@ def forward_many(
     handle: Handle,
     params: Reals,
     members: int,
+    n_params: int,
     X: Bytes,
-    member_stride: int,
+    x_members: int,
     rows: int,
+    inputs: int,
+    member_stride: int,
     row_stride: int,
     column_stride: int,
     itemsize: int,
     result: Bytes,
-) -> bool:
+    result_fits: bool,
+) -> int:
     """`result` is members x rows x outputs, in the network's dtype."""
+    error = size_error(handle, inputs, params, n_params, result_fits)
+    if error:
+        return error
+    if x_members != members:
+        return WRONG_MEMBERS
     out = as_reals(result)
     plan = handle.row_plan if rows < handle.few_rows else handle.block_plan
     params, memory = params if params else handle.params, reserve(plan, out)
     if not memory:
-        return False
+        return NO_MEMORY
     block = open_block(memory)
     block.plan = plan
     for member in range(members):
         use_rows(
             block,
             handle,
-            X + member * member_stride * itemsize,
+            X + member * member_stride,
             row_stride,
             column_stride,
             itemsize,
@@ -135,7 +168,7 @@ def forward_many(
         forward_rows(block, 0, rows, out + member * rows * plan.n_outputs)
     close_block(block)
     release(plan, out, memory)
-    return True
+    return DONE
 
 
 @by_address
@@ -143,16 +176,19 @@ def jacobian(
     handle: Handle,
     X: Bytes,
     rows: int,
+    inputs: int,
     row_stride: int,
     column_stride: int,
     itemsize: int,
     out: Reals,
-) -> bool:
+) -> int:
     """`out` is rows x outputs x inputs."""
+    if inputs != handle.n_inputs:
+        return WRONG_X
     plan = handle.row_jacobian_plan if rows < handle.few_rows else handle.block_jacobian_plan
     memory = reserve(plan, out)
     if not memory:
-        return False
+        return NO_MEMORY
     block = open_block(memory)
     block.plan = plan
     use_rows(block, handle, X, row_stride, column_stride, itemsize)
@@ -163,4 +199,4 @@ def jacobian(
         write_jacobian(block, out + first * handle.n_outputs * handle.n_inputs)
     close_block(block)
     release(plan, out, memory)
-    return True
+    return DONE

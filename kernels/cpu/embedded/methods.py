@@ -1,4 +1,4 @@
-"""`forward` and `jacobian` as methods inside `@njit`: the checks, and then the call of an entry.
+"""`forward` and `jacobian` as methods inside `@njit`: they describe their arrays to an entry.
 
 The functions under `@overload` run at compile time, on types, and return the code for those types.
 Their arguments have no annotations, since Numba compares them with that code's.
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core.errors import TypingError
-from numba.extending import overload, overload_attribute, overload_method, register_jitable
+from numba.extending import intrinsic, overload, overload_attribute, overload_method
 from numba.np.numpy_support import as_dtype
 
 from numbann.kernels.cpu.embedded import entries
@@ -59,30 +59,33 @@ def overload_readable(net, X):
     return lambda net, X: X.astype(real)
 
 
-def checked_params(net, params):
-    """None, or the parameters in C order and the network's dtype."""
+def conformed(net, params):
+    """None, or the parameters in C order and the network's dtype: themselves, or else a copy."""
 
 
-@overload(checked_params, **INLINE)
-def overload_checked_params(net, params):
+@overload(conformed, **INLINE)
+def overload_conformed(net, params):
+    real = as_dtype(net.real)
     if is_none(params):
         return lambda net, params: None
-    real = as_dtype(net.real)
     if params.dtype != net.real:
-        conform = register_jitable(lambda params: np.ascontiguousarray(params.astype(real)))
-    else:  # which copies only if it has to
-        conform = np.ascontiguousarray
+        return lambda net, params: np.ascontiguousarray(params.astype(real))
+    if params.layout != "C":  # as far as its type says
+        return lambda net, params: np.ascontiguousarray(params)
+    return lambda net, params: params
 
-    def check(net, params):
-        if params.shape[-1] != net._handle.n_params:
-            raise ValueError("params must have as many values as net.params, for each member")
-        return conform(params)
 
-    return check
+def shape_of(params):
+    """None stands for one vector."""
+
+
+@overload(shape_of, **INLINE)
+def overload_shape_of(params):
+    return (lambda params: (0,)) if is_none(params) else (lambda params: params.shape)
 
 
 def result_array(net, shape, out):
-    """`out`, once its shape is checked, or else a new array."""
+    """`out`, or if that is None a new array."""
 
 
 @overload(result_array, **INLINE)
@@ -90,36 +93,7 @@ def overload_result_array(net, shape, out):
     real = as_dtype(net.real)
     if is_none(out):
         return lambda net, shape, out: np.empty(shape, real)
-    if not (isinstance(out, types.Array) and out.dtype in FLOATS and out.mutable and out.aligned):
-        raise TypingError(f"out must be a writable array of float32 or float64, not {out}")
-    fits = out.ndim == len(shape)
-    same_axes = (
-        register_jitable(lambda a, b: a == b) if fits else register_jitable(lambda a, b: False)
-    )
-
-    def check(net, shape, out):
-        if not same_axes(out.shape, shape):
-            raise ValueError("out must have the shape of the result: (members x) (rows x) outputs")
-        return out
-
-    return check
-
-
-@register_jitable(forceinline=True)
-def check_inputs(net, X):
-    if X.shape[-1] != net._handle.n_inputs:
-        raise ValueError("X must have net.sizes[0] values in each row")
-
-
-@register_jitable(forceinline=True)
-def check_memory(has_run):
-    if not has_run:
-        raise MemoryError("no memory for the network's layers")
-
-
-@register_jitable(forceinline=True)
-def stride(array, axis):
-    return array.strides[axis] // array.itemsize
+    return lambda net, shape, out: out
 
 
 @overload_attribute(NetworkType, "params")
@@ -132,63 +106,96 @@ def sizes(net):
     return lambda net: vector_of(net, net._handle.sizes, net._handle.n_sizes)
 
 
-@overload_method(NetworkType, "forward", **INLINE)
+@intrinsic
+def raise_error(_, status):
+    """Raise the error that an entry has returned, if any."""
+
+    def emit(context, code, signature, arguments):
+        for key, error in entries.ERRORS.items():
+            with code.if_then(code.icmp_signed("==", arguments[0], INDEX(key)), likely=False):
+                context.call_conv.return_user_exc(code, type(error), error.args)
+        return context.get_dummy_value()
+
+    return types.void(types.int64), emit
+
+
+@overload_method(NetworkType, "forward", inline="always")
 def forward(net, X, params=None, out=None):
+    """Numba drops its reference counts, which cost more than a small network does, only if errors
+    are raised in the user's own function. And a `raise` statement there would make a prange serial.
+    """
+
+    def call(net, X, params=None, out=None):
+        result, status = try_forward(net, X, params, out)
+        raise_error(status)
+        return result
+
+    return call
+
+
+def try_forward(net, X, params, out):
+    """The result, and the entry's status."""
+
+
+@overload(try_forward, **INLINE)
+def overload_try_forward(net, X, params, out):
     x_axes = axes(X, "X", (1, 2, 3))
     member_axes = 0 if is_none(params) else axes(params, "params", (1, 2)) - 1
     if x_axes == 3 and not member_axes:
         raise TypingError("rows for each member need members x parameters as params")
-    forward_one, forward_many = entry("forward_one", net.real), entry("forward_many", net.real)
-    real = as_dtype(net.real)
+    if not is_none(out):
+        if not (
+            isinstance(out, types.Array) and out.dtype in FLOATS and out.mutable and out.aligned
+        ):
+            raise TypingError(f"out must be a writable array of float32 or float64, not {out}")
+        if out.ndim != member_axes + min(x_axes, 2):
+            return lambda net, X, params, out: (out, entries.WRONG_OUT)
+    if x_axes == 1 and not member_axes:
+        return one_row(net.real)
+    is_direct = is_none(out) or (out.dtype == net.real and out.layout == "C")
+    return many_rows(net.real, x_axes == 3, is_direct)
 
-    def one_row(net, X, params=None, out=None):
-        check_inputs(net, X)
-        x, result = readable(net, X), result_array(net, (net._handle.n_outputs,), out)
-        has_run = forward_one(
-            net._handle,
-            checked_params(net, params),
-            x,
-            stride(x, 0),
-            x.itemsize,
-            result,
-            stride(result, 0),
-            result.itemsize,
-        )
-        check_memory(has_run)
-        return result
 
-    if member_axes:
-        members_of = register_jitable(lambda params: params.shape[:1])
-    else:
-        members_of = register_jitable(lambda params: ())
-    writes_in_place = is_none(out) or getattr(out, "dtype", None) == net.real
+def one_row(real: Any) -> Any:
+    forward_one = entry("forward_one", real)
 
-    def many_rows(net, X, params=None, out=None):
-        check_inputs(net, X)
-        x, member_shape = readable(net, X), members_of(params)
-        members, rows = (*member_shape, 1)[0], (1, *x.shape)[-2]
-        if x_axes == 3 and len(x) != members:
-            raise ValueError("X must have rows for each member of params")
-        shape = (*member_shape, *x.shape[-2:-1], net._handle.n_outputs)
+    def call(net, X, params, out):
+        handle, x, values = net._handle, readable(net, X), conformed(net, params)
+        result = result_array(net, (handle.n_outputs,), out)
+        status = forward_one(
+            handle, values, shape_of(params)[0],
+            x, len(x), x.strides[0], x.itemsize,
+            result, len(result), result.strides[0], result.itemsize,
+        )  # fmt: skip
+        return result, status
+
+    return call
+
+
+def many_rows(real: Any, has_own_rows: bool, is_direct: bool) -> Any:
+    """Unless the entry can write directly into `out`, its result is copied there."""
+    forward_many, dtype = entry("forward_many", real), as_dtype(real)
+    itemsize = dtype.itemsize
+
+    def call(net, X, params, out):
+        handle, x, values = net._handle, readable(net, X), conformed(net, params)
+        members, n_params = (1, *shape_of(params))[-2:]
+        shape = (*shape_of(params)[:-1], *x.shape[-2:-1], handle.n_outputs)
         result = result_array(net, shape, out)
-        strides = (0, 0, *x.strides)[-3:]
-        arguments = (
-            strides[0] // x.itemsize,
-            rows,
-            strides[1] // x.itemsize,
-            stride(x, -1),
-            x.itemsize,
-        )
-        values = checked_params(net, params)
-        if writes_in_place and result.flags.c_contiguous:
-            check_memory(forward_many(net._handle, values, members, x, *arguments, result))
+        rows, inputs = (1, *x.shape)[-2:]
+        member_stride, row_stride, column_stride = (0, 0, *x.strides)[-3:]
+        x_members, fits = len(x) if has_own_rows else members, result.shape == shape
+        sizes = x_members, rows, inputs, member_stride, row_stride, column_stride, x.itemsize
+        if is_direct or (result.itemsize == itemsize and result.flags.c_contiguous):
+            status = forward_many(handle, values, members, n_params, x, *sizes, result, fits)
         else:
-            own = np.empty(shape, real)
-            check_memory(forward_many(net._handle, values, members, x, *arguments, own))
-            result[...] = own
-        return result
+            own = np.empty(shape, dtype)
+            status = forward_many(handle, values, members, n_params, x, *sizes, own, fits)
+            if status == entries.DONE:
+                result[...] = own
+        return result, status
 
-    return one_row if x_axes == 1 and not member_axes else many_rows
+    return call
 
 
 @overload_method(NetworkType, "jacobian")
@@ -196,12 +203,11 @@ def jacobian(net, X):
     axes(X, "X", (1, 2))
     write_jacobian, real = entry("jacobian", net.real), as_dtype(net.real)
 
-    def differentiate(net, X):
-        check_inputs(net, X)
-        x, handle = readable(net, X), net._handle
+    def call(net, X):
+        handle, x = net._handle, readable(net, X)
         result = np.empty((*x.shape[:-1], handle.n_outputs, handle.n_inputs), real)
-        rows, row_stride = (1, *x.shape)[-2], (0, *x.strides)[-2] // x.itemsize
-        check_memory(write_jacobian(handle, x, rows, row_stride, stride(x, -1), x.itemsize, result))
+        sizes = *(1, *x.shape)[-2:], *(0, *x.strides)[-2:], x.itemsize
+        raise_error(write_jacobian(handle, x, *sizes, result))
         return result
 
-    return differentiate
+    return call

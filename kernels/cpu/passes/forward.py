@@ -203,10 +203,10 @@ def forward_rows(block: Block, start: int, stop: int, out: Reals) -> None:
         if plan.is_row_by_row:
             x = Vector(
                 block.X + start * block.row_stride * block.itemsize,
-                block.column_stride,
+                block.column_stride * block.itemsize,
                 block.itemsize,
             )
-            result = Vector(as_bytes(out + start * outputs), 1, itemsize_of(out))
+            result = Vector(as_bytes(out + start * outputs), itemsize_of(out), itemsize_of(out))
             block.faults += forward_row(plan, block.params, x, result, block.values)
             start += 1
         else:

@@ -15,7 +15,7 @@ class Vector(NamedTuple):
     """A caller's row, of float32 or float64."""
 
     at: Bytes
-    stride: Integer
+    stride: Integer  # in bytes
     itemsize: Integer
 
 
@@ -25,12 +25,14 @@ def apply(function: Any, z: Pointer, count: Any) -> None:
         simd.call_at(function, Value(z.raw), count)
 
 
-def write_forward_row(plan: Any, params: Pointer, x: Vector, out: Vector, values: Pointer) -> Value:
+def write_forward_row(
+    plan: Any, params: Pointer, x: Vector, out: Vector, values: Pointer, in_order: bool
+) -> Value:
     poison = Variable(simd.constant(0, values.kind))
     for single in simd.either(x.itemsize == 4):
         for k in loop(0, plan.layers[0].fan_in):
-            values[k] = value = x.at.view(SINGLE if single else DOUBLE)[k * x.stride].to(
-                values.kind
+            values[k] = value = (
+                (x.at + k * x.stride).view(SINGLE if single else DOUBLE)[0].to(values.kind)
             )
             poison.value = simd.select(value * 0.0 != 0.0, value, poison.value)
 
@@ -38,18 +40,8 @@ def write_forward_row(plan: Any, params: Pointer, x: Vector, out: Vector, values
         layer = plan.layers[index]
         z = values + layer.outputs
         inputs, weights = values + layer.inputs, params + layer.weights
-        write_row(
-            RowLayer(
-                z,
-                inputs,
-                weights,
-                layer.fan_out,
-                layer.fan_in,
-                layer.fan_out,
-                plan.bias,
-                layer.rectifies,
-            )
-        )
+        sizes = layer.fan_out, layer.fan_in, layer.fan_out
+        write_row(RowLayer(z, inputs, weights, *sizes, plan.bias, layer.rectifies), in_order)
         apply(layer.activation, z, layer.fan_out)
 
     z = values + plan.layers[plan.depth - 1].outputs
@@ -57,11 +49,11 @@ def write_forward_row(plan: Any, params: Pointer, x: Vector, out: Vector, values
     for single in simd.either(out.itemsize == 4):
         kind = SINGLE if single else DOUBLE
         for k in loop(0, plan.n_outputs):
-            out.at.view(kind)[k * out.stride] = z[k].to(kind)
+            (out.at + k * out.stride).view(kind)[0] = z[k].to(kind)
     return (poison.value != 0.0).to(INDEX)
 
 
 @routine
 def forward_row(plan: Plan, params: Pointer, x: Vector, out: Vector, values: Pointer) -> Value:
     """`values` has room for the plan's. Returns 1 if x is not finite, else 0."""
-    return write_forward_row(plan, params, x, out, values)
+    return write_forward_row(plan, params, x, out, values, in_order=True)

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from numbann.kernels import formulas, primitives
 from numbann.kernels.cpu.vector import simd
@@ -23,6 +24,11 @@ from numbann.kernels.cpu.vector.simd import (
 
 # log(2) in two parts, of which the first has so few bits that its multiples are exact.
 LOG2_HIGH, LOG2_LOW = 0.693145751953125, 1.4286068203094173e-06
+# tanh(x) / x in powers of x**2: a minimax fit from 0 to 9.1, within 0.2 of float32's epsilon. By the
+# reach, it gives more than 1.
+TANH_NUMERATOR = (1.0, 0.133775011, 0.00349129201, 2.05341203e-05, 1.32429028e-08)
+TANH_DENOMINATOR = (1.0, 0.46710822, 0.0258609205, 0.000327842368, 7.73248075e-07)
+TANH_REACH = 10.0
 
 
 def _format(x: Value) -> tuple[Any, int, int]:
@@ -76,6 +82,10 @@ def expm1(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
+    if x.kind == SINGLE:  # half as long a chain of operations as by way of exp
+        x = minimum(TANH_REACH, maximum(-TANH_REACH, x))
+        ratio = x * _polynomial(x * x, TANH_NUMERATOR) / _polynomial(x * x, TANH_DENOMINATOR)
+        return minimum(1.0, maximum(-1.0, ratio))
     grown = expm1(minimum(40.0, x + x))
     return grown / (grown + 2.0)
 
@@ -106,12 +116,12 @@ def _erfc_series(terms: int) -> list[float]:
     """erfc(x) exp(x**2) / t in powers of 2 t - 1, where t = 2 / (2 + x). It is smooth up to x = inf."""
     from scipy.special import erfcx
 
-    def scaled(u: Any) -> Any:
-        t = (u + 1) / 2
-        return erfcx(2 / t - 2) / t
-
-    series = np.polynomial.Chebyshev.interpolate(scaled, terms - 1)
-    return [*map(float, np.polynomial.chebyshev.cheb2poly(series.coef))]
+    u = chebyshev.chebpts1(300)
+    t = (u + 1) / 2
+    values = erfcx(2 / t - 2) / t
+    series = chebyshev.chebfit(u, values, terms - 1)
+    series += chebyshev.chebfit(u, values - chebyshev.chebval(u, series), terms - 1)  # its rounding
+    return [*map(float, chebyshev.cheb2poly(series))]
 
 
 def erfc(x: Value) -> Value:

@@ -1,7 +1,8 @@
 """A layer on a single row, for which choosing among tiles would take longer than the arithmetic.
 
-Each unit's terms add up in the order of the tiles, so a row has the same outputs alone as among
-others.
+In order, each unit's terms add up as in the tiles, so a row has the same outputs alone as among
+others. That is one long chain of operations. A loop that waits for each result is up to twice as
+fast on several interleaved chains, which round differently.
 """
 
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from numbann.kernels.cpu.vector.tiles import spans
 from numbann.kernels.records import Reals
 
 WIDTHS = (8, 4, 2, 1)  # in registers
+IN_FLIGHT, MOST_CHAINS = 8, 4  # sums that hide the latency of a multiply-add; those for one unit
 ELEMENTWISE = formulas.ACTIVATIONS | {
     output: head.output for (output, _), head in formulas.HEADS.items()
 }
@@ -34,7 +36,7 @@ class RowLayer(NamedTuple):
     rectifies: Integer
 
 
-def add_up(p: RowLayer, first: Value, width: int, mask: Value | None) -> None:
+def add_up(p: RowLayer, first: Value, width: int, mask: Value | None, in_order: bool) -> None:
     """Write `width` vectors of z, from unit `first` on."""
     kind, lanes = p.z.kind, p.z.lanes
 
@@ -42,33 +44,45 @@ def add_up(p: RowLayer, first: Value, width: int, mask: Value | None) -> None:
         start = p.w + (k * p.weight_stride + first)
         return [(start + part * lanes).load(lanes, mask) for part in range(width)]
 
-    sums = [Variable(constant(0, kind, lanes)) for _ in range(width)]
+    def add_term(sums: list[Variable], k: Value) -> None:
+        for total, weights in zip(sums, row_of_w(k), strict=True):
+            total.value += p.x[k] * weights
+
+    count = 1 if in_order else min(MOST_CHAINS, IN_FLIGHT // width)
+    chains = [[Variable(constant(0, kind, lanes)) for _ in range(width)] for _ in range(count)]
+    sums, done = chains[0], Variable(simd.index(0))
     with simd.when(p.bias != 0):
         for total, bias in zip(sums, row_of_w(p.fan_in), strict=True):
             total.value = bias
-    for k in loop(0, p.fan_in):
-        for total, weights in zip(sums, row_of_w(k), strict=True):
-            total.value += p.x[k] * weights
+    if count > 1:
+        with simd.when(p.fan_in >= 2 * count):
+            for k in spans(done, p.fan_in, count):
+                for offset, chain in enumerate(chains):
+                    add_term(chain, k + offset)
+            for part, total in enumerate(sums):
+                total.value = simd.pairwise_sum([chain[part].value for chain in chains])
+    for k in loop(done.value, p.fan_in):
+        add_term(sums, k)
     for part, total in enumerate(sums):
         z = select(p.rectifies != 0, bound(kind, formulas.relu)(total.value), total.value)
         (p.z + first + part * lanes).store(z)
 
 
-def write_row(p: RowLayer) -> None:
+def write_row(p: RowLayer, in_order: bool) -> None:
     lanes, done = p.z.lanes, Variable(simd.index(0))
     for first in spans(done, p.fan_out, WIDTHS[0] * lanes):
-        add_up(p, first, WIDTHS[0], None)
+        add_up(p, first, WIDTHS[0], None, in_order)
     for width in WIDTHS[1:]:
         with simd.when(p.fan_out - done.value >= width * lanes):
-            add_up(p, done.value, width, None)
+            add_up(p, done.value, width, None, in_order)
             done.value += width * lanes
     with simd.when(done.value < p.fan_out):
-        add_up(p, done.value, 1, simd.first_lanes(p.fan_out - done.value, lanes))
+        add_up(p, done.value, 1, simd.first_lanes(p.fan_out - done.value, lanes), in_order)
 
 
 @routine
 def affine_row(p: RowLayer) -> None:
-    write_row(p)
+    write_row(p, in_order=True)
 
 
 @family

@@ -207,6 +207,11 @@ def join(parts: Sequence[Value]) -> Value:
     return low.shuffle(range(2 * low.lanes), high)
 
 
+def pairwise_sum(values: Sequence[Value]) -> Value:
+    half = len(values) // 2
+    return pairwise_sum(values[:half]) + pairwise_sum(values[half:]) if half else values[0]
+
+
 def first_lanes(count: Value, lanes: int) -> Value:
     """A mask of the lanes below `count`, which may be out of their range."""
     return constant(range(lanes), WORD) < minimum(maximum(count, 0), lanes).to(WORD)
