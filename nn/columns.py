@@ -102,7 +102,7 @@ def learns_names(method: Method) -> Method:
     """
 
     @wraps(method)
-    def learn(network: Any, X: Any, *others: Any, **settings: Any) -> Any:
+    def learn(network: Any, X: Any = None, *others: Any, **settings: Any) -> Any:
         if type(X) is np.ndarray or network.feature_names is not None:
             return method(network, X, *others, **settings)
         labels = labels_of(X)

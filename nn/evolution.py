@@ -2,12 +2,12 @@
 
 import cmath
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from numbann import inputs
-from numbann.arguments import choice
+from numbann.arguments import choice, integer, positive
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, allocate
 from numbann.kernels.operands import Data, Draws, Matrix
@@ -23,14 +23,40 @@ Judge = Callable[[Draws], tuple[Array, Array, Array, Array]]
 LARGEST_MOVE = 1e9  # for noise and step: far more could overflow a parameter
 
 
+class Tuning(NamedTuple):
+    """The arguments of `Network.evolve` whose defaults depend on the kind of problem."""
+
+    population: int
+    noise: float
+    step: float
+
+    def overridden(self, population: int | None, noise: float | None, step: float | None) -> Self:
+        return type(self)(
+            self.population if population is None else integer(population, "population", 2, 2**24),
+            self.noise if noise is None else positive(noise, "noise", LARGEST_MOVE),
+            self.step if step is None else positive(step, "step", LARGEST_MOVE),
+        )
+
+
+DEFAULTS = Tuning(population=50, noise=0.02, step=0.08)
+
+
 class EvolutionResult(NamedTuple):
-    """The best candidate that was evaluated, and the best objective up to each generation."""
+    """The best candidate that was evaluated, and the best objective up to each generation.
+
+    Under a fitness function, the objective is the fitness.
+    """
 
     objective: float
     loss: float
     accuracy: float
     generation: int
     history: Array
+
+    @property
+    def fitness(self) -> float:
+        """Minus the loss: what a `fitness` function gave, in its own sign."""
+        return 0.0 - self.loss
 
 
 def score_judge(backend: Backend, data: Data, objective: str) -> Judge:
@@ -66,12 +92,15 @@ def function_judge(backend: Backend, X: Matrix, function: Callable[[Array], Any]
     return judge
 
 
-def make_judge(backend: Backend, objective: Objective, X: Any, y: Any, sample_weight: Any) -> Judge:
+def make_judge(
+    backend: Backend, objective: Objective | None, X: Any, y: Any, sample_weight: Any
+) -> Judge:
     if callable(objective):
         if sample_weight is not None:
             raise ValueError("sample_weight does not reach an objective function: apply it there")
         unlabelled = Data(inputs.features(X, backend), np.empty((0, 0)))
         return function_judge(backend, backend.place(unlabelled).X, objective)
+    objective = "loss" if objective is None else objective
     choice(objective, "objective, unless it is a function,", ("loss", "accuracy"))
     if objective == "accuracy" and not backend.model.classifies:
         raise ValueError("objective='accuracy' needs a softmax or sigmoid output")
@@ -87,30 +116,37 @@ def rank_differences(cost: Array, dtype: np.dtype[Any]) -> Array:
     return (ranks[0::2] - ranks[1::2]).astype(dtype)
 
 
-def evolve(
-    backend: Backend,
-    params: Array,
-    judge: Judge,
-    key: int,
-    pairs: int,
-    noise: float,
-    step: float,
-    monitor: Monitor,
-) -> EvolutionResult:
+class Strategy:
+    """The candidates of each generation, and the steps of their mean, which is candidate 0."""
+
+    def __init__(self, backend: Backend, start: Array, key: int, tuning: Tuning) -> None:
+        population, noise, step = tuning
+        model, pairs = backend.model, (population + 1) // 2
+        self.backend, self.schedule = backend, Cosine(step)
+        scale = model.initial_scale() * noise
+        self.draws = Draws(start.copy(), scale, key, 0, 2 * pairs + 1, True, True)
+        self.moments = np.zeros((2, len(start)), model.dtype)
+        # The gradient is a mean over candidates of ranks from 0 to 1. The rate counts in noises.
+        self.settings = Settings(rule=ADAM, rows=1, batch_size=1, mean_weight=8 * pairs**2)
+        self.state = State(current_rate=1 / noise)
+
+    def advance(self, differences: Array, generation: int, generations: int) -> None:
+        """Move the mean by each pair's difference in cost, and go on to the next generation."""
+        draws, state = self.draws, self.state
+        state.steps = generation
+        step = step_coefficients(self.settings, state, self.schedule(generation / generations))
+        self.backend.move_center(draws, differences, self.moments, step)
+        draws.key = (draws.key + 1) % 2**64
+
+
+def evolve(strategy: Strategy, params: Array, judge: Judge, monitor: Monitor) -> EvolutionResult:
     """Run `monitor.total` generations from `params`, and leave the best candidate there."""
-    model, generations, schedule = backend.model, monitor.total, Cosine(step)
-    # Candidate 0 is the mean.
-    draws = Draws(params.copy(), model.initial_scale() * noise, key, 0, 2 * pairs + 1, True, True)
-    moments = np.zeros((2, len(params)), model.dtype)
-    # The gradient is a mean over candidates of ranks from 0 to 1. The rate counts in noises.
-    settings = Settings(rule=ADAM, rows=1, batch_size=1, mean_weight=8 * pairs**2)
-    state = State(current_rate=1 / noise)
+    backend, draws, generations = strategy.backend, strategy.draws, monitor.total
     lowest: Any = np.inf
     best, winner = (np.nan, np.nan, np.nan, 0), None
     history: list[float] = []
     try:
         for generation in range(generations + 1):
-            draws.key = (key + generation) % 2**64
             if generation == generations:  # only the last mean is left to evaluate
                 draws.count = 1
             objective, loss, accuracy, cost = judge(draws)
@@ -128,11 +164,7 @@ def evolve(
                 history[-1] = best[0]
                 break
             history.append(best[0])
-            state.steps = generation
-            coefficients = step_coefficients(settings, state, schedule(generation / generations))
-            backend.move_center(
-                draws, rank_differences(cost[1:], model.dtype), moments, coefficients
-            )
+            strategy.advance(rank_differences(cost[1:], params.dtype), generation, generations)
             if monitor.stops_at(generation + 1, best[1]):
                 break
     finally:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from numbann import (
     arguments,
+    control,
     distributions,
     evolution,
     importing,
@@ -18,9 +19,10 @@ from numbann import (
     storage,
     training,
 )
-from numbann.arguments import Seed, integer, positive
+from numbann.arguments import Seed, integer
 from numbann.columns import Columns, learns_names
 from numbann.distributions import Distribution
+from numbann.fitness import Fitness, FitnessFunction, refuse_table, search_parts
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.interface import Backend, NonFiniteError
 from numbann.kernels.model import Array, Model, allocate
@@ -84,8 +86,8 @@ class Network:
     A network that has learnt from a frame matches later frames by name: see `feature_names`.
 
     `search`, `evolve` and `fit` show a progress bar after a second unless `progress` is False.
-    Their `callback` gets `.done`, `.total` and `.loss`, and stops the run by returning True.
-    Ctrl-C raises KeyboardInterrupt and leaves whole parameters.
+    Their `callback` gets `.done`, `.total` and `.loss` (or its negative, `.fitness`), and stops the
+    run by returning True. Ctrl-C raises KeyboardInterrupt and leaves whole parameters.
     """
 
     def __init__(
@@ -400,9 +402,10 @@ class Network:
     @learns_names
     def search(
         self,
-        X: ArrayLike,
-        y: ArrayLike,
+        X: ArrayLike | None = None,
+        y: ArrayLike | None = None,
         *,
+        fitness: FitnessFunction | None = None,
         n_candidates: int = 1000,
         distribution: Distribution = None,
         candidates: ArrayLike | None = None,
@@ -416,35 +419,45 @@ class Network:
 
         Parameters
         ----------
+        fitness : callable, optional
+            Takes the place of `X` and `y`. It gets slices of the candidates, as candidates x
+            parameters, and returns one number for each, higher being better.
         n_candidates : int
-            How many to draw. They are drawn inside the kernel and never stored.
+            How many to draw. They are never all stored.
         distribution : Uniform, Normal or None
             None draws as a new network does.
         candidates : array, optional
             Try these rows instead of drawing.
         n_jobs : int, optional
             Hand ranges of the draws to this many joblib workers. One process already uses every
-            core, so this is for a cluster.
+            core, so this is for a cluster, or for a `fitness` in plain Python.
 
         Returns
         -------
         SearchResult
             The winner's `.index`, `.loss` and `.accuracy`, and `.improvements` with an array of
-            each. A candidate whose loss is not finite never wins.
+            each. A candidate whose loss is not finite never wins. With a `fitness`, read
+            `.fitness`: the loss is its negative.
         """
         backend, model, params = self._backend, self._model, self._vector.for_writing()
-        data = inputs.dataset(
-            backend, inputs.own_view(self._by_name(X)), y, sample_weight, once=True
-        )
+        if fitness is not None:
+            refuse_table(X, y, sample_weight)
+        elif X is None:
+            raise TypeError("search needs X and y, or a fitness function")
+        else:
+            X = inputs.own_view(self._by_name(X))
+            data = inputs.dataset(backend, X, y, sample_weight, once=True)
         if candidates is None:
             count = integer(n_candidates, "n_candidates")
             tried = distributions.draws(model, distribution, self._key(random_state), 0, count)
-        elif distribution is not None or n_jobs not in (None, 1):
+        elif distribution is not None or (fitness is None and n_jobs not in (None, 1)):
             raise ValueError("distribution and n_jobs apply to drawing, not to given candidates")
         else:
             tried = inputs.candidate_matrix(inputs.own_view(candidates), backend)
-        monitor = Monitor(len(tried), "candidates", progress, callback)
-        if candidates is None and (workers := arguments.worker_count(n_jobs)) > 1:
+        monitor = Monitor(len(tried), "candidates", progress, callback, fitness is not None)
+        if fitness is not None:
+            parts = search_parts(Fitness(fitness, backend, n_jobs), tried)
+        elif candidates is None and (workers := arguments.worker_count(n_jobs)) > 1:
             parts = search.remote_parts(self.backend, model, tried, data, workers)
         else:
             parts = search.local_parts(backend, tried, data)
@@ -453,16 +466,18 @@ class Network:
     @learns_names
     def evolve(
         self,
-        X: ArrayLike,
+        X: ArrayLike | None = None,
         y: ArrayLike | None = None,
         *,
+        fitness: FitnessFunction | None = None,
         generations: int = 200,
-        population: int = 50,
-        objective: evolution.Objective = "loss",
-        noise: float = 0.02,
-        step: float = 0.08,
+        population: int | None = None,
+        objective: evolution.Objective | None = None,
+        noise: float | None = None,
+        step: float | None = None,
         sample_weight: ArrayLike | None = None,
         random_state: Seed = None,
+        n_jobs: int | None = None,
         progress: bool = True,
         callback: Callback = None,
     ) -> evolution.EvolutionResult:
@@ -470,32 +485,48 @@ class Network:
 
         Parameters
         ----------
+        fitness : callable, optional
+            Takes the place of `X`, `y` and `objective`. It gets candidates x parameters, and
+            returns one number for each, higher being better. It may be noisy.
         population : int
             Candidates in a generation, in mirrored pairs: an odd number is rounded up. The mean
-            is evaluated besides.
-        objective : "loss", "accuracy" or callable
+            is evaluated besides. The default is 50, or with a `fitness` 100.
+        objective : "loss" (the default), "accuracy" or callable
             A function gets outputs as members x rows x outputs, and returns one number for each
             member, lower being better. It needs no `y`.
         noise, step : float
             The candidates' standard deviation, and the mean's first step, which falls to 0 along
-            a cosine. Both are relative to the scale of each layer's initial weights.
+            a cosine. Both are relative to the scale of each layer's initial weights. The defaults
+            are 0.02 and 0.08. With a `fitness` they are 0.6 and 0.8, and that noise adapts.
+        n_jobs : int, optional
+            Share the candidates of a `fitness` among this many joblib workers.
 
         Returns
         -------
         EvolutionResult
             `.objective`, `.loss`, `.accuracy` and `.generation` of the best candidate evaluated,
             which is left in `params`, and the `.history` of the best objective. Under a function,
-            `.loss` is its value too.
+            `.loss` is its value too. With a `fitness`, the best is picked on new evaluations, and
+            `.fitness` is their average.
         """
         backend, params = self._backend, self._vector.for_writing()
-        monitor = Monitor(integer(generations, "generations"), "generations", progress, callback)
-        pairs = (integer(population, "population", least=2, most=2**24) + 1) // 2
-        limit = evolution.LARGEST_MOVE
-        noise, step = positive(noise, "noise", limit), positive(step, "step", limit)
-        X = inputs.own_view(self._by_name(X))
-        judge = evolution.make_judge(backend, objective, X, y, sample_weight)
-        key = self._key(random_state)
-        return evolution.evolve(backend, params, judge, key, pairs, noise, step, monitor)
+        generations = integer(generations, "generations")
+        monitor = Monitor(generations, "generations", progress, callback, fitness is not None)
+        if fitness is not None:
+            refuse_table(X, y, sample_weight, objective)
+            function, defaults = Fitness(fitness, backend, n_jobs), control.DEFAULTS
+        elif X is None:
+            raise TypeError("evolve needs X, or a fitness function")
+        elif n_jobs not in (None, 1):
+            raise ValueError("n_jobs applies to a fitness function: on X, evolve uses every core")
+        else:
+            X, defaults = inputs.own_view(self._by_name(X)), evolution.DEFAULTS
+            judge = evolution.make_judge(backend, objective, X, y, sample_weight)
+        tuning = defaults.overridden(population, noise, step)
+        strategy = evolution.Strategy(backend, params, self._key(random_state), tuning)
+        if fitness is None:
+            return evolution.evolve(strategy, params, judge, monitor)
+        return control.evolve(strategy, params, function, monitor, adapts_noise=noise is None)
 
     @learns_names
     def fit(

@@ -9,6 +9,7 @@ from numbann.arguments import flag
 
 SLICE_SECONDS = 0.05
 FIRST_SLICE = 1e9  # multiply-adds: within a slice on the CPU backend, some ten times that on NumPy
+FASTEST_GROWTH = 8  # from one slice to the next: the time of a short one says little
 BAR_DELAY_SECONDS = 1.0
 
 
@@ -19,8 +20,18 @@ class Progress(NamedTuple):
     total: int
     loss: float
 
+    @property
+    def fitness(self) -> float:
+        """Minus the loss: what a `fitness` function gave, in its own sign."""
+        return 0.0 - self.loss
+
 
 Callback = Callable[[Progress], bool | None] | None
+
+
+def growth(seconds: float, wanted_seconds: float) -> float:
+    """The factor from the size of a slice that took `seconds` to that of the next."""
+    return min(FASTEST_GROWTH, wanted_seconds / (seconds + 1e-9))
 
 
 class Pace:
@@ -37,7 +48,7 @@ class Pace:
         self.start = perf_counter()
 
     def __exit__(self, *_: object) -> None:
-        factor = min(8, SLICE_SECONDS / (perf_counter() - self.start + 1e-9))
+        factor = growth(perf_counter() - self.start, SLICE_SECONDS)
         self.wanted = max(1, min(self.wanted, self.most)) * factor
 
 
@@ -50,10 +61,13 @@ def is_watched(stream: Any) -> bool:
 class Monitor:
     """Tells the callback, and after a while a progress bar, how far a job is."""
 
-    def __init__(self, total: int, unit: str, progress: bool, callback: Callback) -> None:
+    def __init__(
+        self, total: int, unit: str, progress: bool, callback: Callback, of_fitness: bool = False
+    ) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function or None, not {callback!r}")
         self.total, self.unit, self.callback = total, unit, callback
+        self.of_fitness = of_fitness
         self.wants_bar = flag(progress, "progress")
         self.start = perf_counter()
         self.bar: Any = None
@@ -82,6 +96,7 @@ class Monitor:
                 unit = f" {self.unit}"
                 self.bar = tqdm(total=self.total, initial=done, unit=unit, unit_scale=True)
         if self.bar is not None:
-            self.bar.set_postfix_str(f"loss {loss:.5g}", refresh=False)
+            shown = f"fitness {0.0 - loss:.5g}" if self.of_fitness else f"loss {loss:.5g}"
+            self.bar.set_postfix_str(shown, refresh=False)
             self.bar.update(done - self.bar.n)
         return self.callback is not None and bool(self.callback(Progress(done, self.total, loss)))

@@ -18,6 +18,7 @@ from numbann.progress import Monitor, Pace
 
 LARGEST_SLICE = 2**15  # candidates, which bounds a search's memory
 SHARD_WORK = 1e11  # multiply-adds: a second or two of one core
+NO_FINITE_FITNESS = "every candidate's fitness is NaN or infinite"
 
 
 class Improvements(NamedTuple):
@@ -26,6 +27,11 @@ class Improvements(NamedTuple):
     index: Array  # type: ignore[assignment]
     loss: Array
     accuracy: Array
+
+    @property
+    def fitness(self) -> Array:
+        """Minus the loss: what a `fitness` function gave, in its own sign."""
+        return 0.0 - self.loss
 
 
 Parts = Generator[tuple[int, Improvements], None, None]
@@ -38,6 +44,11 @@ class SearchResult(NamedTuple):
     loss: float
     accuracy: float
     improvements: Improvements
+
+    @property
+    def fitness(self) -> float:
+        """Minus the loss: what a `fitness` function gave, in its own sign."""
+        return 0.0 - self.loss
 
 
 def candidate_cost(model: Model, data: Data) -> int:
@@ -145,6 +156,8 @@ def search(
             if monitor.stops_at(done, loss):
                 break
     if found is None or winner is None:
+        if monitor.of_fitness:
+            raise ValueError(NO_FINITE_FITNESS)
         raise ValueError(
             "every candidate's loss is NaN or infinite: check the scale of the candidates and of X"
         )

@@ -6,7 +6,7 @@ import pytest
 
 from tests.problems import ROOT
 
-PAGES = ["README.md", "docs/getting-started.md", "docs/scikit-learn.md"]
+PAGES = ["README.md", "docs/getting-started.md", "docs/scikit-learn.md", "docs/simulators.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
