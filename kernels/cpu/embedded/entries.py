@@ -6,9 +6,9 @@ Strides are in bytes, as NumPy's are. An entry returns DONE, or the key of one o
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.compiling.routines import inline_routine
 from numbann.kernels.cpu.passes.block import Block, Plan
+from numbann.kernels.cpu.passes.few_rows import Strided, write_forward
 from numbann.kernels.cpu.passes.forward import fold, forward_pass, forward_rows, load_inputs
 from numbann.kernels.cpu.passes.jacobian import write_jacobian
-from numbann.kernels.cpu.passes.one_row import Vector, write_forward_row
 from numbann.kernels.cpu.passes.workers import as_reals, close_block, open_block
 from numbann.kernels.cpu.vector import simd
 from numbann.kernels.cpu.vector.simd import BYTE, Pointer, Value
@@ -44,8 +44,9 @@ class Handle(Record):
 
     load_singles: int  # the addresses of the routines that read an X of each dtype
     load_doubles: int
-    few_rows: int  # fewer than this do not fill the lanes, and take the first of each pair of plans
+    block_rows: int  # the fewest that take a block plan
     row_plan: Plan
+    few_rows_plan: Plan
     block_plan: Plan
     row_jacobian_plan: Plan
     block_jacobian_plan: Plan
@@ -72,8 +73,8 @@ def release(plan: Plan, like: Pointer, memory: Bytes) -> None:
 
 
 @inline_routine
-def forward_in(memory: Bytes, plan: Plan, params: Pointer, x: Vector, out: Vector) -> None:
-    write_forward_row(plan, params, x, out, memory.view(params.kind), in_order=False)
+def forward_in(memory: Bytes, plan: Plan, params: Pointer, x: Strided, out: Strided) -> None:
+    write_forward(plan, params, x, out, [0], memory.view(params.kind), in_order=False)
 
 
 @inlined
@@ -108,7 +109,11 @@ def forward_one(
     if not memory:
         return NO_MEMORY
     forward_in(
-        memory, plan, params, Vector(x, x_stride, x_itemsize), Vector(out, out_stride, out_itemsize)
+        memory,
+        plan,
+        params,
+        Strided(x, 0, x_stride, x_itemsize),
+        Strided(out, 0, out_stride, out_itemsize),
     )
     release(plan, params, memory)
     return DONE
@@ -149,7 +154,13 @@ def forward_many(
     if x_members != members:
         return WRONG_MEMBERS
     out = as_reals(result)
-    plan = handle.row_plan if rows < handle.few_rows else handle.block_plan
+    plan = (
+        handle.row_plan
+        if rows == 1
+        else handle.few_rows_plan
+        if rows < handle.block_rows
+        else handle.block_plan
+    )
     params, memory = params if params else handle.params, reserve(plan, out)
     if not memory:
         return NO_MEMORY
@@ -185,7 +196,7 @@ def jacobian(
     """`out` is rows x outputs x inputs."""
     if inputs != handle.n_inputs:
         return WRONG_X
-    plan = handle.row_jacobian_plan if rows < handle.few_rows else handle.block_jacobian_plan
+    plan = handle.row_jacobian_plan if rows < handle.block_rows else handle.block_jacobian_plan
     memory = reserve(plan, out)
     if not memory:
         return NO_MEMORY

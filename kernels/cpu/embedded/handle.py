@@ -5,7 +5,15 @@ import numpy as np
 from numbann.kernels.cpu.embedded import entries, methods
 from numbann.kernels.cpu.embedded.network_type import network_type
 from numbann.kernels.cpu.host.launcher import scratch_bytes
-from numbann.kernels.cpu.host.plans import JACOBIAN, OUTPUTS, ROW_BY_ROW, Use, lanes, make_plan
+from numbann.kernels.cpu.host.plans import (
+    FEW_OUTPUTS,
+    FEW_ROWS,
+    JACOBIAN,
+    OUTPUTS,
+    Use,
+    lanes,
+    make_plan,
+)
 from numbann.kernels.cpu.passes.block import Plan
 from numbann.kernels.cpu.vector.copying import load_features
 from numbann.kernels.model import Array, Model
@@ -43,8 +51,9 @@ class Handle:
             n_outputs=model.sizes[-1],
             load_singles=load_features.variant(dtype, "float32"),
             load_doubles=load_features.variant(dtype, "float64"),
-            few_rows=max(2, lanes(dtype) // 2),
-            row_plan=make_plan(model, Use(ROW_BY_ROW, 1, sparse=False)),
+            block_rows=max(FEW_ROWS, lanes(dtype) // 2) + 1,
+            row_plan=make_plan(model, Use(FEW_OUTPUTS, 1, sparse=False)),
+            few_rows_plan=make_plan(model, Use(FEW_OUTPUTS, FEW_ROWS, sparse=False)),
             block_plan=block_plan(model, OUTPUTS),
             row_jacobian_plan=make_plan(model, Use(JACOBIAN, 1, sparse=False)),
             block_jacobian_plan=block_plan(model, JACOBIAN),

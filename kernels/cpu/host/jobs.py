@@ -17,9 +17,10 @@ from numbann.kernels.cpu.forward import ForwardJob
 from numbann.kernels.cpu.gradient import GradientJob
 from numbann.kernels.cpu.host.launcher import scratch_bytes
 from numbann.kernels.cpu.host.plans import (
+    FEW_OUTPUTS,
+    FEW_ROWS,
     JACOBIAN,
     OUTPUTS,
-    ROW_BY_ROW,
     SCORES,
     VALIDATION,
     WIDEST_VECTOR,
@@ -113,15 +114,16 @@ def segmented(model: Model, purpose: int, shape: Shape) -> tuple[Plan, int, int]
     segments = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
     # Rows that would fit one block are still halved if they are work for two threads.
     in_one_go = -(-rows // 2) if segments > 2 and rows >= 4 else rows
-    plan = make_plan(model, Use(purpose, in_one_go, nonzeros is not None, rows))
+    plan = make_plan(
+        model, Use(purpose, in_one_go, nonzeros is not None, 0 if purpose == FEW_OUTPUTS else rows)
+    )
     return plan, work, round_up(-(-rows // segments), plan.capacity)
 
 
 def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
     shape = Shape.of(X)
-    plan, work, segment_rows = segmented(
-        model, ROW_BY_ROW if shape == (1, None) else OUTPUTS, shape
-    )
+    are_few = shape.rows <= FEW_ROWS and shape.nonzeros is None
+    plan, work, segment_rows = segmented(model, FEW_OUTPUTS if are_few else OUTPUTS, shape)
     segments, group = -(-shape.rows // segment_rows), max(1, LEAST_TASK_WORK // work)
     tasks = -(-members // group) * segments
     return ForwardJob(

@@ -13,8 +13,10 @@ import numpy as np
 
 from numbann.kernels.cost import goes_forwards
 from numbann.kernels.cpu.passes.block import BY_COPY, BY_DOTS, BY_TILES, NOWHERE, Dense, Fold, Plan
+from numbann.kernels.cpu.passes.few_rows import forward_few
 from numbann.kernels.cpu.vector import target
 from numbann.kernels.cpu.vector.activations import activate
+from numbann.kernels.cpu.vector.few_rows import activate_row, softmax_row
 from numbann.kernels.cpu.vector.heads import (
     apply_output,
     head_variant,
@@ -23,7 +25,6 @@ from numbann.kernels.cpu.vector.heads import (
     output_gradient,
     score_logits,
 )
-from numbann.kernels.cpu.vector.one_row import activate_row, softmax_row
 from numbann.kernels.folding import plan_folding
 from numbann.kernels.model import Layer, Model
 from numbann.kernels.records import contiguous
@@ -31,7 +32,7 @@ from numbann.kernels.records import contiguous
 # What a plan is for.
 # From TRAINING on, the forward pass keeps every layer's values. BACKWARD is training from a given
 # gradient at the outputs.
-OUTPUTS, ROW_BY_ROW, SCORES, VALIDATION, TRAINING, BACKWARD, JACOBIAN = range(7)
+OUTPUTS, FEW_OUTPUTS, SCORES, VALIDATION, TRAINING, BACKWARD, JACOBIAN = range(7)
 
 FAST_CACHE = 28 * 1024  # bytes that stay in any first-level cache
 LARGEST_BLOCK = 2**23  # values of one layer
@@ -40,6 +41,7 @@ COPY_ROWS = 512  # the fewest that repay a copy of such a W
 COPY_INPUTS = range(32, 4097)  # fewer rows of W fit the ways of a set, and more fit no cache
 LEAST_LANE_ROWS = 128  # if a block cannot have this many, its units lie in the lanes
 UNIT_LANE_ROWS = 32  # in a block whose units lie in the lanes
+FEW_ROWS = 4  # that `forward_few` takes at once, unless there is only one
 NARROW_UNITS = 4  # a first layer with fewer cannot fill a tile
 NARROW_INPUTS = 32  # ... which matters from this many inputs on
 WIDEST_VECTOR = 16  # values
@@ -162,6 +164,8 @@ def make_plan(model: Model, use: Use) -> Plan:
     capacity = (
         max(1, min(use.rows, UNIT_LANE_ROWS, roomy)) if by_units else block_rows(layers, dtype, use)
     )
+    if use.purpose == FEW_OUTPUTS:
+        by_units, capacity = True, 1 if use.rows == 1 else FEW_ROWS
     places, slopes, units = place_layers(layers, use, vector if by_units else 1)
 
     head_stride = line_stride(capacity, dtype)
@@ -182,7 +186,7 @@ def make_plan(model: Model, use: Use) -> Plan:
     )
 
     table, first_unit = [], 0
-    activation = activate_row if use.purpose == ROW_BY_ROW else activate
+    activation = activate_row if use.purpose == FEW_OUTPUTS else activate
     for k, (fan_in, fan_out, offset, name) in enumerate(layers):
         rectified = rectifies(layers, k, use)
         has_routine = slopes[k] != NOWHERE or not (rectified or name == "identity")
@@ -213,7 +217,6 @@ def make_plan(model: Model, use: Use) -> Plan:
         target_columns=target_columns,
         is_given_gradient=use.purpose >= BACKWARD,
         goes_forwards=goes_forwards(model),
-        is_row_by_row=use.purpose == ROW_BY_ROW,
         saved_z=saved_z,
         loss_parameter=model.loss_parameter,
         capacity=capacity,
@@ -229,6 +232,8 @@ def make_plan(model: Model, use: Use) -> Plan:
         spare_stride=spare_stride,
         n_values=weight + head_stride + round_up(max(spare), WIDEST_VECTOR),
     )
+    if use.purpose == FEW_OUTPUTS:
+        plan.forward_few = forward_few.variant(dtype, str(capacity))
     add_head(plan, model, use.purpose)
     return plan
 
@@ -236,7 +241,7 @@ def make_plan(model: Model, use: Use) -> Plan:
 def add_head(plan: Plan, model: Model, purpose: int) -> None:
     """Give the plan the addresses of the head's routines that its purpose needs."""
     dtype, head = model.dtype, head_variant(model)
-    if purpose == ROW_BY_ROW and model.output != "identity":
+    if purpose == FEW_OUTPUTS and model.output != "identity":
         function = softmax_row if model.head.targets.are_classes else activate_row
         plan.output = function.variant(dtype, model.output)
     elif purpose not in (SCORES, TRAINING) and model.output != "identity":

@@ -63,9 +63,6 @@ class Plan(Record):
     goes_forwards: bool  # for a Jacobian
 
     capacity: int  # rows in a block
-    is_row_by_row: (
-        bool  # for `forward_row`, whose activations and output have routines of their own
-    )
     rows_in_lanes: bool  # or else the units are
     row_multiple: int  # the rows that a product works on are rounded up to this
     unit_stride: int
@@ -79,7 +76,8 @@ class Plan(Record):
     spare_stride: int
     n_values: int
 
-    # The addresses of the head's routines, or 0 for those that the plan's use does not need.
+    # The addresses of routines, or 0 for those that the plan's use does not need.
+    forward_few: int = 0  # the whole forward pass, with activations and an output of its own kind
     output: int = 0
     score: int = 0
     loss_gradient: int = 0

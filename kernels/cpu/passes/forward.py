@@ -11,7 +11,7 @@ from numbann.kernels.cpu.passes.block import (
     logits_of,
     units_at,
 )
-from numbann.kernels.cpu.passes.one_row import Vector, forward_row
+from numbann.kernels.cpu.passes.few_rows import Strided, forward_few
 from numbann.kernels.cpu.passes.workers import as_bytes, as_reals
 from numbann.kernels.cpu.vector.activations import Dropout, activate, drop
 from numbann.kernels.cpu.vector.copying import (
@@ -23,8 +23,8 @@ from numbann.kernels.cpu.vector.copying import (
     load_rows,
     only_if,
 )
+from numbann.kernels.cpu.vector.few_rows import RowLayer, affine_row
 from numbann.kernels.cpu.vector.heads import apply_output, pad_weights, score_logits
-from numbann.kernels.cpu.vector.one_row import RowLayer, affine_row
 from numbann.kernels.cpu.vector.tiles import (
     RELU,
     STORE,
@@ -135,7 +135,7 @@ def forward_pass(block: Block) -> None:
         elif rows == 1 and not plan.rows_in_lanes:
             inputs, stride = block.values + layer.inputs, layer.weight_stride
             affine_row(
-                RowLayer(h.at, inputs, w.at, stride, fan_in, fan_out, plan.bias, layer.rectifies)
+                RowLayer(h.at, inputs, 0, w.at, stride, fan_in, fan_out, plan.bias, layer.rectifies)
             )
         else:
             x, finish = units_at(block, layer.inputs), RELU if layer.rectifies else STORE
@@ -200,15 +200,17 @@ def forward_rows(block: Block, start: int, stop: int, out: Reals) -> None:
     """Write the outputs of a range of the rows to their places in `out`."""
     plan, outputs = block.plan, block.plan.n_outputs
     while start < stop:
-        if plan.is_row_by_row:
-            x = Vector(
-                block.X + start * block.row_stride * block.itemsize,
-                block.column_stride * block.itemsize,
-                block.itemsize,
+        if plan.forward_few:
+            size, real_size = block.itemsize, itemsize_of(out)
+            row_bytes, count = block.row_stride * size, min(plan.capacity, stop - start)
+            X = Strided(block.X + start * row_bytes, row_bytes, block.column_stride * size, size)
+            result = Strided(
+                as_bytes(out + start * outputs), outputs * real_size, real_size, real_size
             )
-            result = Vector(as_bytes(out + start * outputs), itemsize_of(out), itemsize_of(out))
-            block.faults += forward_row(plan, block.params, x, result, block.values)
-            start += 1
+            block.faults += forward_few(
+                plan.forward_few, plan, block.params, X, result, count, block.values
+            )
+            start += count
         else:
             load_inputs(block, start, stop)
             forward_pass(block)

@@ -33,6 +33,8 @@ def test_x_is_read_in_its_own_layout(dtype, layout):
 def test_a_row_has_the_same_outputs_alone_and_among_others(dtype):
     net, _, X, *_ = problem("cpu", [13, 37, 9, 3], 200, activation=["relu", "silu"], dtype=dtype)
     np.testing.assert_array_equal([net.forward(row) for row in X], net.forward(X))
+    for rows in range(1, 20):
+        np.testing.assert_array_equal(net.forward(X[:rows]), net.forward(X)[:rows])
 
 
 @pytest.mark.parametrize("bias", [True, False])

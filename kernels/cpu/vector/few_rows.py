@@ -1,16 +1,17 @@
-"""A layer on a single row, for which choosing among tiles would take longer than the arithmetic.
+"""A layer on very few rows, for which choosing among tiles would outlast the arithmetic.
 
 In order, each unit's terms add up as in the tiles, so a row has the same outputs alone as among
 others. That is one long chain of operations. A loop that waits for each result is up to twice as
 fast on several interleaved chains, which round differently.
 """
 
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 from numbann.kernels import formulas
 from numbann.kernels.cpu.compiling.pointers import Integer
 from numbann.kernels.cpu.compiling.routines import family, routine
-from numbann.kernels.cpu.vector import simd
+from numbann.kernels.cpu.vector import simd, target
 from numbann.kernels.cpu.vector.elementary import bound
 from numbann.kernels.cpu.vector.simd import Pointer, Value, Variable, constant, loop, select
 from numbann.kernels.cpu.vector.tiles import spans
@@ -24,10 +25,11 @@ ELEMENTWISE = formulas.ACTIVATIONS | {
 
 
 class RowLayer(NamedTuple):
-    """z = x @ W + b, or its ReLU. z is padded to whole vectors."""
+    """z = x @ W + b, or its ReLU. Each row of z is padded to whole vectors."""
 
     z: Reals
     x: Reals
+    row_stride: Integer  # of both
     w: Reals
     weight_stride: Integer
     fan_in: Integer
@@ -36,53 +38,57 @@ class RowLayer(NamedTuple):
     rectifies: Integer
 
 
-def add_up(p: RowLayer, first: Value, width: int, mask: Value | None, in_order: bool) -> None:
-    """Write `width` vectors of z, from unit `first` on."""
+def add_up(p: RowLayer, first: Value, width: int, mask: Any, rows: int, in_order: bool) -> None:
+    """Write `width` vectors of each row of z, from unit `first` on."""
     kind, lanes = p.z.kind, p.z.lanes
+    places = [*product(range(rows), range(width))]  # a chain has a sum for each
 
     def row_of_w(k: Value) -> list[Value]:
         start = p.w + (k * p.weight_stride + first)
         return [(start + part * lanes).load(lanes, mask) for part in range(width)]
 
-    def add_term(sums: list[Variable], k: Value) -> None:
-        for total, weights in zip(sums, row_of_w(k), strict=True):
-            total.value += p.x[k] * weights
+    def add_term(chain: list[Variable], k: Value) -> None:
+        weights = row_of_w(k)
+        for total, (row, part) in zip(chain, places, strict=True):
+            total.value += p.x[p.row_stride * row + k] * weights[part]
 
     count = 1 if in_order else min(MOST_CHAINS, IN_FLIGHT // width)
-    chains = [[Variable(constant(0, kind, lanes)) for _ in range(width)] for _ in range(count)]
+    chains = [[Variable(constant(0, kind, lanes)) for _ in places] for _ in range(count)]
     sums, done = chains[0], Variable(simd.index(0))
     with simd.when(p.bias != 0):
-        for total, bias in zip(sums, row_of_w(p.fan_in), strict=True):
-            total.value = bias
+        bias = row_of_w(p.fan_in)
+        for total, (_, part) in zip(sums, places, strict=True):
+            total.value = bias[part]
     if count > 1:
         with simd.when(p.fan_in >= 2 * count):
             for k in spans(done, p.fan_in, count):
                 for offset, chain in enumerate(chains):
                     add_term(chain, k + offset)
-            for part, total in enumerate(sums):
-                total.value = simd.pairwise_sum([chain[part].value for chain in chains])
+            for place, total in enumerate(sums):
+                total.value = simd.pairwise_sum([chain[place].value for chain in chains])
     for k in loop(done.value, p.fan_in):
         add_term(sums, k)
-    for part, total in enumerate(sums):
+    for total, (row, part) in zip(sums, places, strict=True):
         z = select(p.rectifies != 0, bound(kind, formulas.relu)(total.value), total.value)
-        (p.z + first + part * lanes).store(z)
+        (p.z + (p.row_stride * row + first + part * lanes)).store(z)
 
 
-def write_row(p: RowLayer, in_order: bool) -> None:
+def write_layer(p: RowLayer, rows: int, in_order: bool) -> None:
     lanes, done = p.z.lanes, Variable(simd.index(0))
-    for first in spans(done, p.fan_out, WIDTHS[0] * lanes):
-        add_up(p, first, WIDTHS[0], None, in_order)
-    for width in WIDTHS[1:]:
+    widest, *others = (width for width in WIDTHS if 2 * rows * width <= target.REGISTERS)
+    for first in spans(done, p.fan_out, widest * lanes):
+        add_up(p, first, widest, None, rows, in_order)
+    for width in others:
         with simd.when(p.fan_out - done.value >= width * lanes):
-            add_up(p, done.value, width, None, in_order)
+            add_up(p, done.value, width, None, rows, in_order)
             done.value += width * lanes
     with simd.when(done.value < p.fan_out):
-        add_up(p, done.value, 1, simd.first_lanes(p.fan_out - done.value, lanes), in_order)
+        add_up(p, done.value, 1, simd.first_lanes(p.fan_out - done.value, lanes), rows, in_order)
 
 
 @routine
 def affine_row(p: RowLayer) -> None:
-    write_row(p, in_order=True)
+    write_layer(p, rows=1, in_order=True)
 
 
 @family
