@@ -1,6 +1,8 @@
 """Vectors in device memory. All work is on the default stream, so it happens in the order asked."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +13,7 @@ from numbann.kernels.model import Array
 
 SMALL = 2**22  # bytes: such an allocation is kept for the next call, and always thought to fit
 SPARES = 8  # kept of each size
+STAGING = 2**28  # bytes of host arrays that are joined, to go in one transfer
 ROOM = 0.25  # of the free memory, for one piece of work that can be cut
 
 spares: defaultdict[int, list[tuple[int, object]]] = defaultdict(list)
@@ -76,6 +79,14 @@ class Buffer(NamedTuple):
             source = np.ascontiguousarray(source, self.dtype).reshape(self.size)
             toolkit.copy("HtoD", self.address, source.ctypes.data, self.nbytes)
 
+    def write_joined(self, start: int, arrays: Sequence[Array]) -> None:
+        """Write host arrays end to end, in few transfers."""
+        for joined in transfers([array.size for array in arrays], self.dtype):
+            parts = arrays[joined]
+            values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
+            self.part(start, values.size).write(values)
+            start += values.size
+
     def read(self) -> Array:
         """The values, once all earlier work has ended."""
         out = np.empty(self.size, self.dtype)
@@ -91,6 +102,18 @@ class Buffer(NamedTuple):
 
 # For an argument that the kernel will not touch.
 ABSENT = Buffer(0, 0, np.dtype(np.uint8), None)
+
+
+def transfers(sizes: Sequence[int], dtype: np.dtype[Any]) -> Iterator[slice]:
+    """Cut arrays of these sizes into ranges that fit in `STAGING`, or that have only one."""
+    first = total = 0
+    for index, size in enumerate(sizes):
+        if index > first and (total + size) * dtype.itemsize > STAGING:
+            yield slice(first, index)
+            first, total = index, 0
+        total += size
+    if first < len(sizes):
+        yield slice(first, len(sizes))
 
 
 class Pool:
@@ -122,8 +145,13 @@ class Pool:
         if len(entries) == 1 and isinstance(lone := entries[0][1], Buffer):
             return lone
         buffer = Buffer.empty(self.size, self.dtype)
-        for start, values in entries:
-            buffer.part(start, values.size).write(values)
+        for on_device, neighbours in groupby(entries, lambda entry: isinstance(entry[1], Buffer)):
+            starts, arrays = zip(*neighbours, strict=True)
+            if on_device:
+                for start, values in zip(starts, arrays, strict=True):
+                    buffer.part(start, values.size).write(values)
+            else:
+                buffer.write_joined(starts[0], arrays)
         return buffer
 
 

@@ -1,7 +1,8 @@
 """Keeps runs on the device while they train. Those that can share a launch form a group."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from numbann.kernels.cuda.bookkeeping import COLUMNS, JOB, STATE
 from numbann.kernels.cuda.launch import Launch, Workspace
 from numbann.kernels.cuda.layout import LEAST_SHARE, Layout, ceiling, plan_layout
 from numbann.kernels.cuda.matrices import DeviceMatrix, dense
-from numbann.kernels.cuda.memory import ABSENT, Buffer, Pool, fitting
+from numbann.kernels.cuda.memory import ABSENT, Buffer, Pool, fitting, transfers
 from numbann.kernels.cuda.train import (
     CYCLES,
     MOMENTS,
@@ -43,6 +44,20 @@ class Member(NamedTuple):
     def store_size(self) -> int:
         return (MOMENTS + 2 + (self.run.best is not None)) * self.layout.size
 
+    def pack(self, store: Array) -> None:
+        """Fill its part of a store of zeros: the moments, the parameters and any best ones."""
+        run, lines, slots = self.run, store.reshape(-1, self.layout.size), self.layout.slots()
+        lines[:MOMENTS, slots], lines[MOMENTS, slots] = run.moments, run.params
+        if run.best is not None:
+            lines[MOMENTS + 1, slots] = run.best
+
+    def unpack(self, store: Array, job: np.void) -> None:
+        run, lines, slots = self.run, store.reshape(-1, self.layout.size), self.layout.slots()
+        run.params[:] = lines[MOMENTS + job["current"]].take(slots)
+        run.moments[:] = lines[:MOMENTS].take(slots, axis=1)
+        if run.best is not None:
+            run.best[:] = lines[MOMENTS + job["kept"]].take(slots)
+
 
 def plan_member(run: Run, company: int) -> Member:
     """Spread a large batch over the blocks that `company` runs would leave idle."""
@@ -72,6 +87,7 @@ class Group:
         settings = np.array([bytes_of(run.settings) for run in self.runs])
         rest[:, : settings.shape[1]] = settings
         self.in_flight = False
+        self.ledger = ABSENT  # the jobs, the rates and the history, which travel together
         self.history_at = self.epochs_before = np.zeros(len(members), np.int64)  # as of `start`
         data = self.upload_data()
         store = self.upload_parameters()
@@ -87,7 +103,7 @@ class Group:
         self.space = Workspace.reserve(self.dtype, space, wide, blocks)
         self.work = Training(
             phase=CYCLES,
-            jobs=Buffer.empty(len(members), JOB),
+            jobs=ABSENT,
             parts=parts,
             store=store,
             rates=ABSENT,
@@ -123,19 +139,38 @@ class Group:
         sizes = np.array([member.store_size for member in self.members])
         self.jobs["store_at"] = np.cumsum(sizes) - sizes
         self.jobs["kept"] = [-1 if run.best is None else 1 for run in self.runs]
-        store = Buffer.zeros(int(sizes.sum()), self.dtype)
-        for start, (run, layout, _) in zip(self.jobs["store_at"], self.members, strict=True):
-            for line, values in enumerate((*run.moments, run.params, run.best)):
-                if values is not None and values.any():
-                    store.part(int(start) + line * layout.size, layout.size).write(
-                        layout.pad(values)
-                    )
+        store = Buffer.empty(int(sizes.sum()), self.dtype)
+        for part, places in self.store_parts(store):
+            values = np.zeros(part.size, self.dtype)
+            for index, place in places.items():
+                self.members[index].pack(values[place])
+            part.write(values)
         return store
+
+    def store_parts(self, store: Buffer) -> Iterator[tuple[Buffer, dict[int, slice]]]:
+        """The parts that go in one transfer each, and where each of a part's members lies in it."""
+        sizes = [member.store_size for member in self.members]
+        for joined in transfers(sizes, self.dtype):
+            edges = list(accumulate(sizes[joined], initial=0))
+            places = dict(enumerate(starmap(slice, pairwise(edges)), joined.start))
+            yield store.part(int(self.jobs["store_at"][joined.start]), edges[-1]), places
 
     def launch(self, phase: int, first: int) -> Launch:
         count = min(self.wave, len(self.runs) - first)
         work = self.work._replace(phase=phase, jobs=self.work.jobs.part(first, count))
         return self.space.launch(train_shared, train_wide, count * work.parts, work)
+
+    def send(self, history_size: int) -> None:
+        """Upload the jobs and the rates, and leave room for the history after them."""
+        words = self.jobs.view(np.float64)  # every field has 8 bytes
+        sent = np.concatenate([words, *(run.rates for run in self.runs)])
+        self.ledger = Buffer.empty(sent.size + history_size, np.float64)
+        self.ledger.part(0, sent.size).write(sent)
+        self.work = self.work._replace(
+            jobs=self.ledger._replace(size=len(self.jobs), dtype=JOB),
+            rates=self.ledger.part(words.size, sent.size - words.size),
+            history=self.ledger.part(sent.size, history_size),
+        )
 
     def start(self, budget: int) -> None:
         """Send the states and the rates, and queue the launches."""
@@ -152,11 +187,7 @@ class Group:
         jobs["rate_at"], jobs["last_rate_at"] = np.cumsum(counts) - counts, np.cumsum(counts) - 1
         self.history_at = COLUMNS * (np.cumsum(epochs) - epochs)
         jobs["history_at"], self.epochs_before = self.history_at, jobs["epoch"].copy()
-        self.work = self.work._replace(
-            rates=Buffer.of(np.concatenate([run.rates for run in self.runs])),
-            history=Buffer.empty(int(COLUMNS * epochs.sum()), np.float64),
-        )
-        self.work.jobs.write(jobs)
+        self.send(int(COLUMNS * epochs.sum()))
         self.in_flight = True
         for first in range(0, len(jobs), self.wave):
             if self.work.parts == 1:
@@ -171,27 +202,21 @@ class Group:
         """Wait, and bring the states and histories up to date. Safe to interrupt and repeat."""
         if not self.in_flight:
             return
-        self.work.jobs.read_into(self.jobs)
-        ended = np.flatnonzero(self.jobs["epoch"] > self.epochs_before)
-        if len(ended):
-            history = self.work.history.read()
-            for i in ended.tolist():
-                rows = history[self.history_at[i] : self.jobs["history_at"][i]].reshape(-1, COLUMNS)
-                self.runs[i].history[self.epochs_before[i] :][: len(rows)] = rows
+        ledger, words = self.ledger.read(), self.jobs.view(np.float64)
+        words[:], history = ledger[: words.size], ledger[ledger.size - self.work.history.size :]
+        for i in np.flatnonzero(self.jobs["epoch"] > self.epochs_before).tolist():
+            rows = history[self.history_at[i] : self.jobs["history_at"][i]].reshape(-1, COLUMNS)
+            self.runs[i].history[self.epochs_before[i] :][: len(rows)] = rows
         for run, state in zip(self.runs, self.states, strict=True):
             bytes_of(run.state)[:] = state
         self.in_flight = False
 
     def write_back(self) -> None:
         self.collect()
-        for job, member in zip(self.jobs, self.members, strict=True):
-            run, layout, slots = member.run, member.layout, member.layout.slots()
-            own = self.work.store.part(int(job["store_at"]), member.store_size)
-            store = own.read().reshape(-1, layout.size)
-            run.params[:] = store[MOMENTS + job["current"]].take(slots)
-            run.moments[:] = store[:MOMENTS].take(slots, axis=1)
-            if run.best is not None:
-                run.best[:] = store[MOMENTS + job["kept"]].take(slots)
+        for part, places in self.store_parts(self.work.store):
+            values = part.read()
+            for index, place in places.items():
+                self.members[index].unpack(values[place], self.jobs[index])
 
 
 def cycles_needed(job: np.void) -> int:
