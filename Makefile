@@ -47,14 +47,16 @@ $(BIN)/pip:
 	rm -f .venv/test-* && touch $@
 
 # For a machine with a GPU and no network: it uses $(PYTHON) as it is, and this checkout through
-# links that stand in for an install. The two limits add up to under 8 minutes.
+# links that stand in for an install. The limits add up to under 10 minutes. A failed test does not
+# stop the timing, so that one run shows all it can.
 .PHONY: gpu
 gpu: export PYTHONPATH := $(CURDIR)/build/gpu$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu:
 	rm -rf build/gpu && mkdir -p build/gpu/numbann
 	ln -s "$(CURDIR)"/nn/* "$(CURDIR)/kernels" "$(CURDIR)/data" build/gpu/numbann
 	$(PYTHON) -c 'import numbann; numbann.Network([1, 2], backend="cuda")'
-	timeout 230 $(PYTHON) -m pytest -q tests/agreement tests/cuda/paths.py --backend cuda --scale real
-	timeout -s INT -k 15 210 $(PYTHON) -m pytest -q benchmarks/gpu --benchmark-quiet \
-		--benchmark-json=build/gpu/results.json; status=$$?; \
-		$(PYTHON) -m benchmarks.gpu.report build/gpu/results.json && exit $$status
+	timeout -s INT -k 10 260 $(PYTHON) -m pytest -q --tb=short tests/agreement tests/cuda/paths.py \
+		--backend cuda --scale real; tested=$$?; \
+	timeout -s INT -k 15 280 $(PYTHON) -m pytest -q --tb=short benchmarks/gpu --benchmark-quiet \
+		--benchmark-json=build/gpu/results.json; timed=$$?; \
+	$(PYTHON) -m benchmarks.gpu.report build/gpu/results.json && exit $$((tested || timed))

@@ -1,4 +1,4 @@
-"""PyTorch on the GPU in true float32: batched products, fused Adam, and steps as CUDA graphs."""
+"""PyTorch on the GPU: batched products, fused Adam, and steps as CUDA graphs."""
 
 from functools import partial
 from itertools import pairwise
@@ -10,7 +10,10 @@ from benchmarks.peers.pytorch import ACTIVATIONS, OUTPUTS, logits, population_lo
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
-torch.set_float32_matmul_precision("highest")
+
+
+def allow_tf32(allowed):
+    torch.set_float32_matmul_precision("high" if allowed else "highest")
 
 
 def upload(*arrays):
@@ -21,6 +24,18 @@ def forward(case):
     net = case.network()
     layers = [upload(w, b) for w, b in zip(net.weights, net.biases, strict=True)]
     return [lambda: OUTPUTS[case.output](logits(case, layers, *upload(case.data[0]))).cpu()]
+
+
+def forward_members(case):
+    def run():
+        (x, members), at = upload(case.own_rows, case.candidates), 0
+        for k, (a, b) in enumerate(pairwise(case.sizes)):
+            w, bias = members[:, at : at + a * b + b].split([a * b, b], dim=1)
+            x = ACTIVATIONS[case.activation](x) if k else x
+            x, at = torch.baddbmm(bias[:, None], x, w.view(-1, a, b)), at + a * b + b
+        return OUTPUTS[case.output](x.flatten(0, 1)).cpu()
+
+    return [run]
 
 
 def search(case):

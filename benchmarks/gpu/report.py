@@ -9,17 +9,23 @@ from pathlib import Path
 from benchmarks.report import duration, times
 
 PEERS = ["PyTorch", "JAX"]
-LIBRARIES = ["CUDA", "CPU", *PEERS]
-PACKAGES = ["numba", "numba-cuda", "torch", "jax"]
+TF32 = [f"{name} TF32" for name in PEERS]
+LIBRARIES = ["CUDA", "CPU", *PEERS, *TF32]
+RATIOS = {
+    "Against the faster peer": PEERS,
+    "With TF32 on": TF32,
+    "Against the CPU backend": ["CPU"],
+}
+PACKAGES = ["numpy", "numba", "numba-cuda", "torch", "jax"]
 
 
 def cells(work, seconds):
-    def against(*names):
+    def against(names):
         others = [seconds[name] for name in names if name in seconds]
         return times(min(others) / seconds["CUDA"]) if others and "CUDA" in seconds else ""
 
     each = [duration(seconds[name]) if name in seconds else "" for name in LIBRARIES]
-    return [work, *each, against(*PEERS), against("CPU")]
+    return [work, *each, *map(against, RATIOS.values())]
 
 
 def table(run):
@@ -28,8 +34,8 @@ def table(run):
         groups[result["group"]][result["extra_info"]["library"]] = result["stats"]["median"]
     installed = {each.name: each.version for each in distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
-    lines = [["Work", *LIBRARIES, "Against the faster peer", "Against the CPU backend"]]
-    lines += [["---", *["---:"] * (len(LIBRARIES) + 2)], *map(cells, groups, groups.values())]
+    lines = [["Work", *LIBRARIES, *RATIOS]]
+    lines += [["---", *["---:"] * (len(lines[0]) - 1)], *map(cells, groups, groups.values())]
     return (
         f"{machine['gpu']}; {machine['cpu']['brand_raw']}, {machine['cores']} cores; {versions}.\n"
         "Median times in float32, transfers included.\n\n"

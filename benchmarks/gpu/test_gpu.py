@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 from numpy.random import RandomState
 
-from benchmarks.cases import Case, titanic_case
-from benchmarks.peers import ours
+from benchmarks.cases import Case, flat, titanic_case
+from benchmarks.gpu import ours
 from numbann.kernels.cuda import toolkit
 
 BACKENDS = {"CUDA": "cuda", "CPU": "cpu"}
 PEERS = {"PyTorch": ("torch", "pytorch"), "JAX": ("optax", "xla")}
+PEERS |= {f"{name} TF32": modules for name, modules in PEERS.items()}
+TF32_TOLERANCE = 1e-2  # its products keep 10 bits of each factor
 DEEP = (32, 64, 64, 1)
 
 CASES = [
@@ -26,7 +28,10 @@ CASES = [
     Case("fit", DEEP, 1_000_000, output="sigmoid", batch=16_384, epochs=10),
     titanic_case("fit_many", (32,), 1, output="sigmoid", members=256, batch=200, epochs=100),
     titanic_case("evolve", (100, 100), members=1000, epochs=50),
+    Case("forward_members", (17, 64, 64, 6), 64, "tanh", "identity", members=4096),
     # Work that does not
+    Case("fit", (784, 100, 10), 20_000, batch=200, epochs=3),  # too large for shared memory
+    Case("forward_members", (17, 64, 64, 6), 1, "tanh", "identity", members=1000),
     titanic_case("evolve", (16,), members=50, epochs=200),
     titanic_case("search", (16,), members=100),
     titanic_case("fit", (100,), batch=32, epochs=20),
@@ -53,6 +58,7 @@ def ways(library, case):
     peer = pytest.importorskip(f"benchmarks.gpu.{name}")
     if not (peer.ON_GPU or toolkit.simulated()):
         pytest.skip(f"this build of {library} has no GPU")
+    peer.allow_tf32(library.endswith("TF32"))
     return getattr(peer, case.call)(case) if hasattr(peer, case.call) else []
 
 
@@ -63,14 +69,28 @@ def case(request):
         scale = case.network()._model.initial_scale()
         starts = [RandomState(k).uniform(-scale, scale) for k in range(case.members)]
         case.candidates = np.array(starts, case.dtype)
+    if case.call == "forward_members":
+        shape = case.members, case.rows, case.sizes[0]
+        case.own_rows = np.random.default_rng(1).standard_normal(shape, case.dtype)
     return case
 
 
 @pytest.fixture(scope="module")
-def check(case):
-    return partial(case.check, expected=ways("CPU", case)[0]())
+def expected(case):
+    return ways("CPU", case)[0]()
+
+
+def check_tf32(case, answer, expected):
+    if case.call.startswith("forward"):
+        error = np.linalg.norm(flat(answer) - flat(expected))
+        assert error <= TF32_TOLERANCE * np.linalg.norm(expected)
+    elif case.call in ("search", "evolve"):
+        np.testing.assert_allclose(case.loss_of(answer[1]), float(answer[0]), TF32_TOLERANCE)
+    else:
+        case.check(answer, expected)
 
 
 @pytest.mark.parametrize("library", [*BACKENDS, *PEERS])
-def test_gpu(race, case, check, library):
-    race(case, library, ways(library, case), check)
+def test_gpu(race, case, expected, library):
+    check = partial(check_tf32, case) if library.endswith("TF32") else case.check
+    race(case, library, ways(library, case), partial(check, expected=expected))

@@ -1,4 +1,4 @@
-"""JAX on the GPU in true float32: each whole job is one compiled, warmed function."""
+"""JAX on the GPU: each whole job is one compiled, warmed function."""
 
 from functools import partial
 from itertools import product
@@ -12,7 +12,10 @@ from benchmarks.cases import chunk_sizes
 from benchmarks.peers import xla
 
 ON_GPU = jax.default_backend() == "gpu"
-jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def allow_tf32(allowed):
+    jax.config.update("jax_default_matmul_precision", "tensorfloat32" if allowed else "highest")
 
 
 def between_hosts(function, *arrays):
@@ -25,6 +28,13 @@ def forward(case):
         return xla.OUTPUTS[case.output](xla.logits(case, layers, X))
 
     return [between_hosts(run, jax.device_put(xla.first_layers(case)), case.data[0])]
+
+
+def forward_members(case):
+    def of_member(params, X):
+        return xla.OUTPUTS[case.output](xla.logits(case, xla.unpack(case, params), X))
+
+    return [between_hosts(jax.vmap(of_member), case.candidates, case.own_rows)]
 
 
 def search(case):
