@@ -39,6 +39,8 @@ def compile_cached(new_dispatcher: Callable[[], Any], signature: Any) -> Any:
         with suppress(OSError, TypeError):  # the path is None if no folder is writable
             for path in Path(dispatcher.stats.cache_path).glob(f"*.{dispatcher.__qualname__}-*"):
                 path.unlink()
+        if dispatcher.stats.cache_misses:  # reading went well, so a second try would end the same
+            break
     dispatcher = new_dispatcher()
     dispatcher.compile(signature)  # a fault in the function itself is raised here
     return dispatcher

@@ -1,8 +1,10 @@
 """The one place that imports `numba.cuda`, and every call to the driver."""
 
 import ctypes
+import math
 import os
 from functools import cache
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -11,8 +13,7 @@ from numpy.typing import DTypeLike
 
 from numbann.kernels.interface import BackendUnavailableError
 
-NUMPY_LIMIT = (2, 5)  # the first version under which numba-cuda compiles nothing
-INSTALL = "pip install 'numba-cuda[cu13]==0.30.*' 'numpy<2.5' (cu12 for a CUDA 12 driver)"
+OLDEST = (0, 24)  # of numba-cuda: before, it loaded kernels in a way that has other driver calls
 THREADS = 256
 BLOCKS_PER_PROCESSOR = 2
 
@@ -34,18 +35,43 @@ def unavailable(cause: str, remedy: str) -> BackendUnavailableError:
     return BackendUnavailableError(f"backend='cuda' {cause}. {remedy}, or use backend='cpu'.")
 
 
+def install_advice() -> str:
+    """Only cuda-core's own extra makes pip upgrade a cuda-bindings that is too old for it."""
+    bindings = next(iter(metadata.distributions(name="cuda-bindings")), None)
+    major, other = (12, 13) if bindings and bindings.version.startswith("12.") else (13, 12)
+    command = f"pip install 'numba-cuda[cu{major}]>=0.30.4,<0.31' 'cuda-core[cu{major}]'"
+    return f"Run {command} (cu{other} for a CUDA {other} driver)"
+
+
+def import_array_support() -> None:
+    """numba-cuda names `np.row_stack` as it imports this module, and NumPy 2.5 has removed that."""
+    if not hasattr(np, "row_stack"):
+        vars(np)["row_stack"] = lambda arrays: None  # no kernel calls it
+        try:
+            import_module("numba.cuda.np.arrayobj")
+        finally:
+            del vars(np)["row_stack"]
+
+
 @cache
 def library() -> Any:
     """The module `numba.cuda`, which needs no device to compile."""
     if find_spec("numba_cuda") is None:  # Numba's own, retired target would be imported instead
-        raise unavailable("needs the numba-cuda package", f"Run {INSTALL}")
-    if tuple(map(int, np.__version__.split(".")[:2])) >= NUMPY_LIMIT:
-        cause = f"cannot compile under NumPy {np.__version__}"
-        raise unavailable(cause, "Run pip install 'numpy<{}.{}'".format(*NUMPY_LIMIT))
+        raise unavailable("needs the numba-cuda package", install_advice())
+    version = import_module("numba_cuda").__version__
+    if tuple(map(int, version.split(".")[:2])) < OLDEST:
+        cause = "needs numba-cuda {}.{} or later, not {}".format(*OLDEST, version)
+        raise unavailable(cause, install_advice())
     try:
         from numba import cuda
-    except ImportError as error:
-        raise unavailable(f"cannot import numba-cuda ({error})", f"Run {INSTALL}") from error
+
+        if not cuda.core.config.ENABLE_CUDASIM:
+            import_array_support()
+    # The first is how cuda-core refuses an old cuda-bindings, and the second how numba-cuda fails
+    # under a Numba or a NumPy that is newer than itself.
+    except (ImportError, AttributeError) as error:
+        cause = f"cannot import numba-cuda {version} ({error})"
+        raise unavailable(cause, install_advice()) from error
     return cuda
 
 
@@ -61,15 +87,20 @@ def number_type(dtype: DTypeLike) -> Any:
     return from_dtype(np.dtype(dtype))
 
 
+def context() -> Any:
+    """Numba's context, made active in this thread."""
+    limits()  # which a forked child does not get past
+    return library().current_context()
+
+
 def driver() -> Any:
     """The driver's functions, which raise on failure, with a context active in this thread."""
-    cuda = library()
-    if (current := cuda.current_context().device.id) != device_id():
+    if (current := context().device.id) != device_id():
         raise RuntimeError(
             f"backend='cuda' began on GPU {device_id()}, and GPU {current} is now the current one. "
             "A process can use only one: choose it with CUDA_VISIBLE_DEVICES."
         )
-    return cuda.cudadrv.driver.driver
+    return library().cudadrv.driver.driver
 
 
 @cache
@@ -99,9 +130,15 @@ def configure(kernel: Any, blocks: int, shared: int) -> Any:
 def require_device() -> None:
     cuda = library()
     try:
+        cuda.cudadrv.driver.driver.cuInit(0)  # Numba does this only once, perhaps before a fork
         count, reason = len(cuda.gpus), ""
-    except cuda.CudaSupportError as error:
+    except (cuda.CudaSupportError, cuda.cudadrv.error.CudaDriverError) as error:
         count, reason = 0, " ".join(str(cuda.cuda_error() or error).split())
+    # The driver says the first, and Numba the second if it was Numba that started the driver.
+    if "NOT_INITIALIZED" in reason or "before forking" in reason:
+        cause = f"cannot run in a process that was forked after CUDA had started ({reason})"
+        remedy = "Start workers by spawn, as with multiprocessing.get_context('spawn')"
+        raise unavailable(cause, remedy)
     if not count and (not reason or "NO_DEVICE" in reason):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         hint = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
@@ -109,16 +146,16 @@ def require_device() -> None:
     if not count:
         remedy = "Install the NVIDIA driver and check it with nvidia-smi"
         raise unavailable(f"found no working driver ({reason})", remedy)
-    if not simulated() and not cuda.is_available():
-        raise unavailable("needs NVIDIA's compiler library, NVVM", f"Run {INSTALL}")
+    if not cuda.is_available():
+        raise unavailable("needs NVIDIA's compiler library, NVVM", install_advice())
 
 
 @cache
 def limits() -> Limits:
     """Those of the current device. Raises `BackendUnavailableError` if there is none."""
-    require_device()
     if simulated():
         return SIMULATED
+    require_device()
     device = library().get_current_device()
     share = device.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR // BLOCKS_PER_PROCESSOR
     return Limits(
@@ -127,6 +164,10 @@ def limits() -> Limits:
         shared=share - device.RESERVED_SHARED_MEMORY_PER_BLOCK,
         most_shared=device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
     )
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=limits.cache_clear)
 
 
 def allow_shared_memory(kernel: Any) -> None:
@@ -143,7 +184,12 @@ def allow_shared_memory(kernel: Any) -> None:
 
 
 def free_bytes() -> float:
-    return float(library().current_context().get_memory_info().free)
+    """Numba puts off freeing up to a fifth of the card, so that is done first."""
+    if simulated():
+        return math.inf
+    manager = context().memory_manager
+    manager.deallocations.clear()
+    return float(manager.get_memory_info().free)
 
 
 def allocate(size: int) -> tuple[int, object]:
@@ -152,6 +198,7 @@ def allocate(size: int) -> tuple[int, object]:
     if simulated():
         owner = cuda.device_array(size, np.uint8)
         return owner.ctypes.data, owner
+    context()
     try:
         owner = cuda.device_array(size, np.uint8)
     except cuda.cudadrv.driver.CudaAPIError as error:

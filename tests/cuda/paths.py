@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import multiprocessing
+import os
 import pickle
 import weakref
 from dataclasses import replace
@@ -16,9 +18,11 @@ from numbann.kernels.cuda import backend as cuda_backend
 from numbann.kernels.cuda import gradient, launch, layout, memory, toolkit, trainer
 from numbann.kernels.cuda.block import STATIC_BYTES
 from numbann.kernels.cuda.memory import Buffer
+from numbann.kernels.interface import BackendUnavailableError
 from numbann.kernels.operands import Data
+from numbann.kernels.reference.train import NumpyTrainer
 from numbann.kernels.run import Run
-from numbann.kernels.steps import DIVERGED, FINISHED, Settings
+from numbann.kernels.steps import DIVERGED, FINISHED, VALIDATION_LOSS, Settings
 from numbann.training import train
 from tests.agreement import test_training as agreement
 from tests.agreement.test_derivatives import assert_same_backward, assert_same_jacobian
@@ -276,6 +280,72 @@ def test_shared_data_goes_up_once_and_one_divergence_spoils_no_other(monkeypatch
     assert sources.count(X.ctypes.data) == 1
     assert [run.state.status for run in runs] == [FINISHED, DIVERGED, FINISHED]
     np.testing.assert_array_equal(runs[0].params, runs[2].params)
+
+
+@pytest.fixture
+def transfers(monkeypatch):
+    """The direction of each copy. Training takes one slice, however slow the device is."""
+    seen, copy_bytes = [], toolkit.copy
+    monkeypatch.setattr(toolkit, "copy", lambda *given: (seen.append(given[0]), copy_bytes(*given)))
+    monkeypatch.setattr("numbann.progress.Pace.size", 1000)
+    return seen
+
+
+def distinct_runs(count):
+    """No two share an array."""
+    runs = []
+    for seed in range(count):
+        net, _, X, y, weight = problem("numpy", [2, 1 + seed % 3, 2], 3, seed, True)
+        data = inputs.dataset(net._backend, X, y, weight)
+        training, validation = (data._replace(rows=np.int32(rows)) for rows in ([2, 0], [0, 1]))
+        settings = Settings(rate=0.1, watch=VALIDATION_LOSS)
+        runs.append(Run(net.model, net.params, training, settings, validation=validation))
+    return runs
+
+
+def test_more_runs_take_no_more_transfers(transfers):
+    counts = []
+    for runs in (distinct_runs(2), distinct_runs(200)):
+        transfers.clear()
+        train(trainer.CudaTrainer, runs)
+        counts.append(len(transfers))
+    assert counts[0] == counts[1] < 30
+    train(NumpyTrainer, expected := distinct_runs(200))
+    for run, wanted in zip(runs, expected, strict=True):
+        assert_close(run.params, wanted.params, "float32")
+        assert_close(run.curve("validation_loss"), wanted.curve("validation_loss"), "float32")
+
+
+@pytest.mark.parametrize("staging", [1, 50, 1500])
+def test_arrays_too_large_to_join_go_in_several_transfers(transfers, monkeypatch, staging):
+    train(trainer.CudaTrainer, joined := distinct_runs(5))
+    fewest = len(transfers)
+    monkeypatch.setattr(memory, "STAGING", staging)
+    train(trainer.CudaTrainer, apart := distinct_runs(5))
+    assert len(transfers) > 2 * fewest
+    for run, wanted in zip(apart, joined, strict=True):
+        np.testing.assert_array_equal(run.params, wanted.params)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_is_told_to_use_spawn():
+    net, _, X, y, _ = problem("cuda", [3, 2], 4)
+    outputs = net.forward(X)
+
+    def child():
+        if toolkit.simulated():  # it has no driver to refuse, so show that one would be asked
+            assert toolkit.limits.cache_info().currsize == 0
+            return
+        for call in (lambda: net.forward(X), lambda: net.score(X, y), lambda: net.fit(X, y)):
+            with pytest.raises(BackendUnavailableError, match="by spawn"):
+                call()
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+    np.testing.assert_array_equal(net.forward(X), outputs)
 
 
 @pytest.mark.parametrize("calls", [3, 4])
