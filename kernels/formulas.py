@@ -249,6 +249,9 @@ class Head(NamedTuple):
     loss: Formula  # of z, y and the parameter if there is one
     gradient: Formula  # likewise
     parameter: str | None = None  # its name; `Model.loss_parameter` has its value
+    never_negative: bool = (
+        True  # the loss, even by rounding: a search can then drop candidates early
+    )
 
     @property
     def classifies(self) -> bool:
@@ -290,5 +293,5 @@ HEADS = {
         NUMBERS, IDENTITY, absolute_error, absolute_error_gradient
     ),
     ("identity", "quantile"): Head(NUMBERS, IDENTITY, pinball, pinball_gradient, "quantile"),
-    ("exp", "poisson"): Head(COUNTS, EXP, poisson, poisson_gradient),
+    ("exp", "poisson"): Head(COUNTS, EXP, poisson, poisson_gradient, never_negative=False),
 }

@@ -108,6 +108,13 @@ class Backend(ABC):
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
         """Score each candidate. Its score does not depend on which others are scored with it."""
 
+    def evaluate_contenders(self, candidates: Matrix | Draws, data: Data, bar: float) -> Scores:
+        """As `evaluate`, but a candidate may get an infinite loss once it is sure not to improve.
+
+        That is when its loss is above the bar, or above that of an earlier, finite candidate.
+        """
+        return self.evaluate(candidates, data)
+
     @abstractmethod
     def sample(self, candidates: Matrix | Draws, out: Array) -> None:
         """Write the candidates to `out`, a host array."""

@@ -1,9 +1,9 @@
 """Scores candidates in slices, and keeps the best: here, or in shards on joblib's workers."""
 
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -56,26 +56,35 @@ def candidate_cost(model: Model, data: Data) -> int:
     return (data.size + 32) * row_cost(model.layers, nonzeros_per_row(data.X))
 
 
+def is_one_slice(count: int, cost: int) -> bool:
+    return count <= LARGEST_SLICE and count * cost <= progress.FIRST_SLICE
+
+
 def scored_slices(
-    backend: Backend, candidates: Matrix | Draws, data: Data
+    score: Callable[[Matrix | Draws], Scores], candidates: Matrix | Draws, cost: int
 ) -> Iterator[tuple[int, Scores]]:
     """The scores of consecutive slices, each with the index of its first candidate."""
-    start, total, cost = 0, len(candidates), candidate_cost(backend.model, data)
-    if total <= LARGEST_SLICE and total * cost <= progress.FIRST_SLICE:
-        yield 0, backend.evaluate(candidates, data)
+    start, total = 0, len(candidates)
+    if is_one_slice(total, cost):
+        yield 0, score(candidates)
         return
     pace = Pace(cost, LARGEST_SLICE)
     while start < total:
         stop = min(total, start + pace.size)
         with pace:
-            scores = backend.evaluate(candidates[start:stop], data)
+            scores = score(candidates[start:stop])
         yield start, scores
         start = stop
 
 
 def evaluate(backend: Backend, candidates: Matrix | Draws, data: Data) -> Scores:
-    parts = [scores for _, scores in scored_slices(backend, candidates, data)]
-    return parts[0] if len(parts) == 1 else Scores(*map(np.concatenate, zip(*parts, strict=True)))
+    cost = candidate_cost(backend.model, data)
+    if is_one_slice(len(candidates), cost):
+        return backend.evaluate(candidates, data)
+    parts = [
+        each for _, each in scored_slices(partial(backend.evaluate, data=data), candidates, cost)
+    ]
+    return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def improving(loss: Array, bar: float = np.inf) -> Array:
@@ -112,8 +121,17 @@ def contenders(backend: Backend, candidates: Matrix | Draws, start: int, loss: A
 
 def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first: int = 0) -> Parts:
     """For each slice, the candidates done so far and the slice's own improvements."""
-    for start, (loss, accuracy) in scored_slices(backend, candidates, backend.place(data)):
+    data, bar = backend.place(data), np.inf
+
+    def score(part: Matrix | Draws) -> Scores:
+        return backend.evaluate_contenders(part, data, bar)
+
+    for start, (loss, accuracy) in scored_slices(
+        score, candidates, candidate_cost(backend.model, data)
+    ):
         found = contenders(backend, candidates, start, loss)
+        if len(found):
+            bar = min(bar, loss.item(found[-1]))
         yield start + len(loss), Improvements(found + (first + start), loss[found], accuracy[found])
 
 

@@ -8,7 +8,7 @@ import math
 
 from numba import njit, prange
 
-from numbann.kernels.cpu.compiling.decorators import by_address, kernel
+from numbann.kernels.cpu.compiling.decorators import by_address, inlined, kernel
 from numbann.kernels.cpu.passes.block import (
     NOWHERE,
     Block,
@@ -19,11 +19,14 @@ from numbann.kernels.cpu.passes.block import (
     use_data,
 )
 from numbann.kernels.cpu.passes.forward import fold, forward_pass, load_inputs, load_targets, score
-from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import Job, as_doubles, claim_task, start_worker
 from numbann.kernels.cpu.vector.copying import only_if
 from numbann.kernels.cpu.vector.draws import Noise, draw
 from numbann.kernels.cpu.vector.tiles import STORE, Product, View, multiply
 from numbann.kernels.records import Bytes, Doubles, Reals, record
+
+# A sum that is larger by this factor is larger in any order of adding up.
+ROUNDING_MARGIN = 1 + 1e-6
 
 
 @record
@@ -41,7 +44,8 @@ class EvaluateJob(Job):
     group: int
     classifies: bool
 
-    # After its block's values, a worker has a slot for each candidate of a group.
+    # After its block's values, a worker has a slot for each candidate of a group, and then
+    # their sums so far.
     slot_size: int
     slot_folded: int  # the offset of its folded values, which follow its draw if it is drawn
     slot_first_z: int  # that of its first layer's z, or NOWHERE if each does its own first layer
@@ -59,42 +63,49 @@ def evaluate(
     y: Reals,
     weight: Reals,
     total_weight: float,
+    bar: float,
     scores: Doubles,
 ) -> None:
     """The candidates are `center + scale * noise`, or if `scale` is null, the rows of `center`.
 
     `scores` is segments x 2 x candidates. Its first segment ends as the losses and the accuracies.
+    For `bar`, see `Backend.evaluate_contenders`; NaN has every candidate scored in full.
     """
     plan = job.plan
     for worker in prange(job.workers):
         block = start_worker(job, scratch, worker)
-        use_data(block, job.plan, job.features, X, y, weight)
-        slots, drawn_group = block.values + plan.n_values, -1
+        use_data(block, plan, job.features, X, y, weight)
+        slots, drawn_group, best_sum = block.values + plan.n_values, -1, bar * total_weight
         while claim_task(job, block):
             group, start = block.task // job.spans, block.task % job.spans * job.span_rows
             stop = min(start + job.span_rows, job.rows)
-            leader = group * job.group  # the group's first candidate
-            members = min(job.group, job.candidates - leader)
-            params = slots if scale else center + leader * plan.n_params
+            first_member = group * job.group
+            members = min(job.group, job.candidates - first_member)
+            params = slots if scale else center + first_member * plan.n_params
             stride = job.slot_size if scale else plan.n_params
 
             if group != drawn_group:
                 for k in range(members):
+                    own, folded = params + k * stride, slots + (k * job.slot_size + job.slot_folded)
                     if scale:
-                        draw(
-                            params + k * stride, center, scale, noise, leader + k, 0, plan.n_params
-                        )
+                        draw(own, center, scale, noise, first_member + k, 0, plan.n_params)
                     if plan.n_folds:
-                        fold(
-                            block, params + k * stride, slots + k * job.slot_size + job.slot_folded
-                        )
+                        fold(block, own, folded)
                 drawn_group = group
 
             for first in range(start, stop, plan.capacity):
                 load_inputs(block, first, stop)
                 load_targets(block)
-                score_group(job, block, params, stride, members, scores + leader)
+                score_group(job, block, params, stride, members, scores + first_member, best_sum)
+            # A worker's tasks come in order, so its later candidates have these ones to beat.
+            best_sum = lowest_sum(job, block, params, stride, members, best_sum)
     take_means(job, scores, total_weight)
+
+
+@inlined
+def sums_so_far(job: EvaluateJob, block: Block) -> Doubles:
+    """For each member of the group, its loss over the task's rows up to the block."""
+    return as_doubles(block.values + (block.plan.n_values + job.group * job.slot_size))
 
 
 @by_address
@@ -113,11 +124,23 @@ def first_layers(job: EvaluateJob, block: Block, stride: int, members: int) -> N
 
 @by_address
 def score_group(
-    job: EvaluateJob, block: Block, params: Reals, stride: int, members: int, scores: Doubles
+    job: EvaluateJob,
+    block: Block,
+    params: Reals,
+    stride: int,
+    members: int,
+    scores: Doubles,
+    best_sum: float,
 ) -> None:
-    """Add the loaded rows to the sums of candidates whose parameters lie `stride` apart."""
-    segment = block.first // job.segment_rows
-    starts_segment = block.first == segment * job.segment_rows
+    """Add the loaded rows to the sums of candidates whose parameters lie `stride` apart.
+
+    A candidate that has already passed `best_sum` is dropped: its loss becomes infinite.
+    """
+    segment, so_far = block.first // job.segment_rows, sums_so_far(job, block)
+    starts_segment, starts_task = (
+        block.first % job.segment_rows == 0,
+        block.first % job.span_rows == 0,
+    )
     losses = scores + 2 * segment * job.candidates
     rights = losses + job.candidates
     for k in range(members):
@@ -128,10 +151,28 @@ def score_group(
             if k == 0:
                 first_layers(job, block, stride, members)
             block.first_z = slot + job.slot_first_z
-        forward_pass(block)
-        loss, right = score(block)
+        before, loss, right = 0.0 if starts_task else so_far[k], math.inf, 0.0
+        if not before > best_sum * ROUNDING_MARGIN:
+            forward_pass(block)
+            loss, right = score(block)
+        so_far[k] = before + loss
         losses[k] = loss if starts_segment else losses[k] + loss
         rights[k] = right if starts_segment else rights[k] + right
+
+
+@by_address
+def lowest_sum(
+    job: EvaluateJob, block: Block, params: Reals, stride: int, members: int, best_sum: float
+) -> float:
+    """Of `best_sum` and the group's, if the task has had all rows and the candidate could win."""
+    so_far = sums_so_far(job, block)
+    for k in range(members if job.spans == 1 else 0):
+        if so_far[k] < best_sum:
+            is_finite = True
+            for index in range(k * stride, k * stride + block.plan.n_params):
+                is_finite &= math.isfinite(params[index])
+            best_sum = so_far[k] if is_finite else best_sum
+    return best_sum
 
 
 @by_address

@@ -112,7 +112,10 @@ class CpuBackend(Backend):
 
         return prepared
 
-    def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
+    def evaluate_contenders(self, candidates: Matrix | Draws, data: Data, bar: float) -> Scores:
+        return self.evaluate(candidates, data, bar if self.model.head.never_negative else math.nan)
+
+    def evaluate(self, candidates: Matrix | Draws, data: Data, bar: float = math.nan) -> Scores:
         center: Any
         if type(candidates) is Draws:
             count, center, scale = candidates.count, candidates.center, candidates.scale
@@ -121,7 +124,7 @@ class CpuBackend(Backend):
             count, center, scale, noise = len(candidates), candidates, None, None
         launcher, X = self._launcher(evaluate, jobs.evaluate_job, data.X, count, noise is not None)
         scores = np.empty((2 * launcher.job.segments, count))
-        launcher.run(center, scale, noise, X, data.y, data.weight, data.total_weight, scores)
+        launcher.run(center, scale, noise, X, data.y, data.weight, data.total_weight, bar, scores)
         if len(scores) > 2:
             scores = scores[:2].copy()  # which lets the segments' sums go
         return Scores(scores[0], scores[1])

@@ -187,7 +187,7 @@ def evaluate_job(model: Model, X: Matrix, candidates: int, drawn: bool) -> Evalu
         slot_size=slot_size,
         slot_folded=slot_folded,
         slot_first_z=slot_first_z,
-        **sized(groups * spans, work, plan.n_values + group * slot_size, model.dtype),
+        **sized(groups * spans, work, plan.n_values + group * (slot_size + 2), model.dtype),
     )
 
 

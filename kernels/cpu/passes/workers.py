@@ -12,7 +12,7 @@ from numbann.kernels.cpu.vector import simd
 from numbann.kernels.cpu.vector.atomics import fetch_add, flush_subnormals, restore_subnormals
 from numbann.kernels.cpu.vector.simd import INDEX, Pointer, Value
 from numbann.kernels.cpu.vector.target import CACHE_LINE
-from numbann.kernels.records import Bytes, Record, record
+from numbann.kernels.records import Bytes, Doubles, Record, record
 
 WORKER_GAP = 4096  # bytes between workers' scratch, which keep their prefetchers apart
 
@@ -46,6 +46,11 @@ def block_at(memory: Bytes) -> Block:
 def as_reals(memory: Bytes) -> Pointer:
     pointer: Pointer = memory
     return pointer
+
+
+@inline_routine
+def as_doubles(values: Pointer) -> Doubles:
+    return values
 
 
 @inline_routine

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from numbann import SGD
+from numbann import SGD, Uniform, inputs
+from numbann.kernels.formulas import HEADS
 from tests.problems import DTYPES, assert_close, problem
 
 LAYOUTS = {
@@ -123,3 +124,35 @@ def test_a_sparse_row_of_no_weight_has_no_effect(name):
     loss, gradient = net.loss_and_gradient(sparse.csr_array(X), y, weight)
     assert loss == expected[0]
     np.testing.assert_array_equal(gradient, expected[1])
+
+
+@pytest.mark.parametrize("head", HEADS, ids="-".join)
+@pytest.mark.parametrize(
+    ("sizes", "rows", "count"), [([4, 60, 60, 2], 700, 400), ([40, 2], 30_000, 12)]
+)
+def test_dropping_candidates_changes_no_improvement(head, sizes, rows, count, monkeypatch):
+    settings = {"activation": "tanh", "output": head[0], "loss": head[1], "weighted": count > 99}
+    net, _, X, y, weight = problem("cpu", sizes, rows, **settings)
+    candidates = net.sample(count, Uniform(-1, 1), random_state=0)
+    in_full = net.evaluate(candidates, X, y, weight)
+    lowest = np.minimum.accumulate(in_full.loss)
+    expected = np.flatnonzero(np.diff(lowest, prepend=np.inf) < 0)
+    drawn = {"n_candidates": count, "distribution": Uniform(-1, 1), "random_state": 0}
+    for first_slice in (1e12, 1):
+        monkeypatch.setattr("numbann.progress.FIRST_SLICE", first_slice)
+        for given in (drawn, {"candidates": candidates}):
+            found = net.search(X, y, sample_weight=weight, **given).improvements
+            np.testing.assert_array_equal(found, [expected, *(each[expected] for each in in_full)])
+
+
+def test_hopeless_candidates_are_dropped_but_not_for_one_that_cannot_win():
+    net, _, X, y, _ = problem("cpu", [4, 60, 60, 2], 700)
+    candidates = net.sample(300, Uniform(-1, 1), random_state=0)
+    data = inputs.dataset(net._backend, X, y, None)
+    assert np.isinf(net._backend.evaluate_contenders(candidates, data, np.inf).loss).sum() > 100
+
+    expected = net.search(X, y, candidates=candidates)
+    spoilt = np.zeros((1, len(net.params)), net.dtype)  # whose loss is far the lowest
+    spoilt[0, 4 * 60] = -np.inf  # a bias behind a ReLU
+    found = net.search(X, y, candidates=np.vstack([spoilt, candidates]))
+    assert (found.index - 1, found.loss) == (expected.index, expected.loss)
