@@ -51,7 +51,7 @@ def weight_gradient(block: Block, layer: Dense, out: Reals, fresh: bool) -> None
     by_row = View(delta.at, plan.row_stride, plan.unit_stride)
     if plan.rows_in_lanes and m > TRANSPOSE_INPUTS and 2 * n > 3 * plan.row_multiple:
         by_row = View(block.values + plan.spare, plan.spare_stride, 1)
-        load_rows(by_row, delta, Rows(None, 0, n), rows)
+        load_rows(by_row, delta, Rows(None, 0, n, 0), rows)
     finish = STORE if fresh else ADD
     product = Product(View(out, n, 1), x, by_row, m, n, rows, View(None, 0, 1), finish, None)
     if by_row.column_stride == 1:

@@ -114,6 +114,7 @@ class Block(Record):
     y: Reals
     weight: Reals  # null if each row's is 1
     order: Indices  # the row at each position, or null for the rows as they lie
+    order_end: int
     first: int
     count: int
 

@@ -17,6 +17,7 @@ from numbann.kernels.cpu.vector.activations import Dropout, activate, drop
 from numbann.kernels.cpu.vector.copying import (
     Rows,
     copy_exactly,
+    interleave,
     itemsize_of,
     lanes_of,
     load_features,
@@ -81,7 +82,7 @@ def load_inputs(block: Block, first: int, stop: int) -> None:
             block.X,
             block.row_stride,
             block.column_stride,
-            Rows(block.order, first, block.count),
+            Rows(block.order, first, block.count, block.order_end),
             plan.layers[0].fan_in,
         )
 
@@ -89,11 +90,11 @@ def load_inputs(block: Block, first: int, stop: int) -> None:
 @by_address
 def load_targets(block: Block) -> None:
     """And the weights, of the rows that `load_inputs` has taken."""
-    plan, rows = block.plan, Rows(block.order, block.first, block.count)
+    plan, rows = block.plan, Rows(block.order, block.first, block.count, block.order_end)
     columns, weight = plan.target_columns, block.values + plan.weight
     y = View(block.values + plan.y, plan.head_stride, 1)
     if plan.is_given_gradient:  # which is in the batch's order
-        in_batch = Rows(None, block.first - block.batch_start, block.count)
+        in_batch = Rows(None, block.first - block.batch_start, block.count, 0)
         load_rows(y, View(block.y, columns, 1), in_batch, columns)
     else:
         load_rows(y, View(block.y, columns, 1), rows, columns)
@@ -174,14 +175,16 @@ def write_rows(block: Block, offset: int, units: int, out: Reals, out_stride: in
             View(out, out_stride, 1), View(source.at, source.column_stride, 1), rows, units
         )
     elif units < lanes:
-        copy_exactly(View(out, 1, out_stride), source, units, rows)
+        done = interleave(out, source, units, rows) if out_stride == units else 0
+        rest = View(source.at + done, source.row_stride, 1)
+        copy_exactly(View(out + done * out_stride, 1, out_stride), rest, units, rows - done)
     else:  # by transposes in registers, the last of which may overlap the one before
-        load_rows(View(out, out_stride, 1), source, Rows(None, 0, units & -lanes), rows)
+        load_rows(View(out, out_stride, 1), source, Rows(None, 0, units & -lanes, 0), rows)
         if units % lanes:
             load_rows(
                 View(out + (units - lanes), out_stride, 1),
                 source,
-                Rows(None, units - lanes, lanes),
+                Rows(None, units - lanes, lanes, 0),
                 rows,
             )
 

@@ -58,6 +58,7 @@ def shuffle_task(member: Member, start: int, stop: int) -> None:
 def use_member(block: Block, member: Member, plan: Plan, data: Dataset) -> None:
     use_data(block, plan, data.features, data.X, data.y, data.weight)
     block.order = data.order
+    block.order_end = data.rows
     block.params = member.params
 
 

@@ -26,6 +26,7 @@ class Rows(NamedTuple):
     order: Indices
     first: Integer
     count: Integer
+    order_end: Integer  # how far the order may be read ahead, to prefetch the next rows
 
 
 def row_number(rows: Rows, row: Value) -> Value:
@@ -36,10 +37,9 @@ def row_number(rows: Rows, row: Value) -> Value:
     return picked
 
 
-def transposed(pieces: list[Value]) -> list[Value]:
-    """The columns of a register's worth of rows, each row being 128 bits."""
-    group, lanes = pieces[0].lanes, len(pieces)
-    values = [simd.join(pieces[row::group]) for row in range(group)]
+def transposed_within(values: list[Value]) -> list[Value]:
+    """Transpose each 128 bits of as many vectors as that has values."""
+    group, lanes = len(values), values[0].lanes
     # Interleaving within 128 bits is the one shuffle that is cheap on every processor.
     low = [
         base + side + k
@@ -54,20 +54,51 @@ def transposed(pieces: list[Value]) -> list[Value]:
     return values
 
 
+def transposed(pieces: list[Value]) -> list[Value]:
+    """The columns of a register's worth of rows, each row being 128 bits."""
+    group = pieces[0].lanes
+    return transposed_within([simd.join(pieces[row::group]) for row in range(group)])
+
+
+def prefetch_share(
+    source: View, rows: Rows, row: Value, lanes: int, column: Value, group: int
+) -> None:
+    """Of the `lanes` rows from `row` on, as much as `group` columns are of them.
+
+    A processor sees no pattern in several rows that are read at once.
+    """
+    per_line = CACHE_LINE // simd.bytes_of(source.at.kind)
+    for is_shuffled in simd.either(rows.order.exists):
+        for offset in range(0, lanes * group, per_line):
+            values = column * lanes + offset  # that have been prefetched
+            if is_shuffled:  # a line of each row in turn
+                line = values >> (per_line.bit_length() - 1)
+                position = simd.minimum(rows.first + row + (line & (lanes - 1)), rows.order_end - 1)
+                start = address(source, rows.order[position].to(INDEX), 0)
+                (start + (line >> (lanes.bit_length() - 1)) * per_line).prefetch()
+            else:
+                (address(source, rows.first + row, 0) + values).prefetch()
+
+
 def transpose(
     to: View, source: View, rows: Rows, columns: Value, poison: Variable, cold: bool
 ) -> None:
     """Fills whole vectors of rows, by repeating the last, and only the given columns."""
     lanes, kind = to.at.lanes, to.at.kind
-    group, per_line = 16 // simd.bytes_of(kind), CACHE_LINE // simd.bytes_of(source.at.kind)
+    group = 16 // simd.bytes_of(kind)
     for row in loop(0, rows.count, lanes):
-        numbers = [row_number(rows, simd.minimum(row + k, rows.count - 1)) for k in range(lanes)]
-        starts = [address(source, number, 0) for number in numbers]
-        coming = address(source, simd.select(rows.order.exists, numbers[0], numbers[-1] + 1), 0)
+        offsets = [Variable(simd.index(0)) for _ in range(lanes)]
+        for consecutive in simd.either(~rows.order.exists & (row + lanes <= rows.count)):
+            for k, offset in enumerate(offsets):
+                if consecutive:  # a narrow table has little else to do for a row
+                    offset.value = (rows.first + row) * source.row_stride + k * source.row_stride
+                else:
+                    number = row_number(rows, simd.minimum(row + k, rows.count - 1))
+                    offset.value = number * source.row_stride
+        starts = [source.at + offset.value for offset in offsets]
         for column, _, mask in simd.vectors(columns, group):
-            # A processor sees no pattern in several rows at once, so fetch the next ones in order.
-            for offset in range(0, lanes * group if cold else 0, per_line):
-                (coming + column * lanes + offset).prefetch()
+            if cold:
+                prefetch_share(source, rows, row + lanes, lanes, column, group)
             lines = transposed([(start + column).load(group, mask).to(kind) for start in starts])
             poison.value += sum((line * 0.0 for line in lines[1:]), lines[0] * 0.0)
             for k, line in enumerate(lines):
@@ -151,6 +182,28 @@ def copy_exactly(to: View, source: View, m: Value, n: Value) -> None:
             for each in loop(0, m if way == 2 else n):
                 i, j = (each, outer) if way == 2 else (outer, each)
                 address(to, i, j).store(address(source, i, j)[0])
+
+
+@routine
+def interleave(out: Pointer, source: View, units: Value, rows: Value) -> Value:
+    """Write the first rows of a few units x rows as rows x units, and return how many those are.
+
+    Each row is stored 128 bits at a time, the excess of which the next row overwrites.
+    """
+    lanes, group = out.lanes, 16 // simd.bytes_of(out.kind)
+    whole = simd.select(units > 1, (rows - 1) & -lanes, 0)  # the last row has none after it
+    for row in loop(0, whole, lanes):
+        for done in loop(0, units, group):
+            unit = ((units - 1) & -group) - done  # from the last piece, whose excess must not stay
+            lines = [
+                (address(source, simd.minimum(unit + k, units - 1), 0) + row).load(lanes)
+                for k in range(group)
+            ]
+            pieces = transposed_within(lines)
+            for k in range(lanes):
+                piece = pieces[k % group].shuffle(range(k - k % group, k - k % group + group))
+                (out + ((row + k) * units + unit)).store(piece)
+    return whole
 
 
 @inline_routine

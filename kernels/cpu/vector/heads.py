@@ -217,11 +217,24 @@ def logit_gradient(variant: str, logits: Logits) -> Double:
     return sums(variant, logits, with_gradient=True)[0]
 
 
+def write_two_probabilities(s: Strip) -> None:
+    """The top term is 1, which saves an exponential and changes no bit."""
+    first, second = s.load(s.logits.z), s.load(s.logits.z, 1)
+    top, other = simd.maximum(second, first), select(second > first, first, second)
+    top_term, other_term = (top - top) + 1.0, s.rules.softmax_term(other, top)  # NaN stays NaN
+    share = s.full(1) / (top_term + other_term)
+    s.replace(0, select(second > first, other_term, top_term) * share)
+    s.replace(1, select(second > first, top_term, other_term) * share)
+
+
 @family
 def apply_output(variant: str, logits: Logits) -> None:
     """Replace z by the outputs."""
     head = VARIANTS[variant]
     for s in strips(logits):
+        if variant == TWO_CLASSES:
+            write_two_probabilities(s)
+            continue
         share = s.full(1) / softmax_terms(s, None)[0] if head.targets.are_classes else None
         for unit in s.units():
             z = s.load(logits.z, unit)
