@@ -49,12 +49,18 @@ def checked_call(function: FitnessFunction, candidates: Array) -> Array:
 
 
 class Fitness:
-    """A user's function. It gets matrices of its own, which it may keep or overwrite."""
+    """A user's function. It gets matrices of its own, which it may keep or overwrite.
 
-    def __init__(self, function: FitnessFunction, backend: Backend, n_jobs: int | None) -> None:
+    It may also try each candidate by assigning it to the network's `params`: they are put back.
+    """
+
+    def __init__(
+        self, function: FitnessFunction, backend: Backend, params: Array, n_jobs: int | None
+    ) -> None:
         if not callable(function):
             raise TypeError(f"fitness must be a function of the candidates, not {function!r}")
         self.function, self.backend, self.workers = function, backend, worker_count(n_jobs)
+        self.params = params
         fitting = max(1, SLICE_VALUES // backend.model.n_params)
         self.largest_slice = self.workers * min(fitting, search.LARGEST_SLICE)
 
@@ -65,7 +71,11 @@ class Fitness:
             stop = min(count, start + self.largest_slice)
             matrix = allocate((stop - start, model.n_params), model.dtype, "a slice of candidates")
             fill(slice(start, stop), matrix)
-            found += self._shared_out(matrix)
+            kept = self.params.copy()
+            try:
+                found += self._shared_out(matrix)
+            finally:
+                self.params[:] = kept
         return np.concatenate(found)
 
     def of(self, candidates: Matrix | Draws) -> Array:

@@ -456,7 +456,7 @@ class Network:
             tried = inputs.candidate_matrix(inputs.own_view(candidates), backend)
         monitor = Monitor(len(tried), "candidates", progress, callback, fitness is not None)
         if fitness is not None:
-            parts = search_parts(Fitness(fitness, backend, n_jobs), tried)
+            parts = search_parts(Fitness(fitness, backend, params, n_jobs), tried)
         elif candidates is None and (workers := arguments.worker_count(n_jobs)) > 1:
             parts = search.remote_parts(self.backend, model, tried, data, workers)
         else:
@@ -514,7 +514,7 @@ class Network:
         monitor = Monitor(generations, "generations", progress, callback, fitness is not None)
         if fitness is not None:
             refuse_table(X, y, sample_weight, objective)
-            function, defaults = Fitness(fitness, backend, n_jobs), control.DEFAULTS
+            function, defaults = Fitness(fitness, backend, params, n_jobs), control.DEFAULTS
         elif X is None:
             raise TypeError("evolve needs X, or a fitness function")
         elif n_jobs not in (None, 1):

@@ -7,7 +7,6 @@ after they were picked. A fitness that is not finite is NaN here.
 import math
 from collections import deque
 from dataclasses import dataclass
-from statistics import fmean
 
 import numpy as np
 
@@ -49,7 +48,7 @@ class Standings:
     def __init__(self, start: Entry) -> None:
         self.leader = self.best_seen = start
         self.is_noisy = False
-        self._of_leader: list[float] = []
+        self._total, self._count = 0.0, 0  # of the leader's noisy values
         self._of_mean: deque[float] = deque(maxlen=WINDOW)
 
     def record(self, values: Array, mean: Entry) -> None:
@@ -66,26 +65,33 @@ class Standings:
             return
         mean_has_failed, values = math.isnan(values[0]), floored(values)
         self._of_mean.append(values.item(0))
-        self._of_leader.append(values.item(-1))
-        leader = self.leader
-        mean_is_ahead = len(self._of_mean) == WINDOW and fmean(self._of_mean) > fmean(
-            self._of_leader
-        )
-        if mean_is_ahead and not mean_has_failed:
-            leader, self._of_leader = mean, list(self._of_mean)
-        self.leader = Entry(leader.params, leader.generation, fmean(self._of_leader))
+        self._total += values.item(-1)
+        self._count += 1
+        leader, recent = self.leader, sum(self._of_mean)
+        is_ahead = len(self._of_mean) == WINDOW and recent / WINDOW > self._total / self._count
+        if is_ahead and not mean_has_failed:
+            leader, self._total, self._count = mean, recent, WINDOW
+        self.leader = Entry(leader.params, leader.generation, self._total / self._count)
 
 
 def play_round(fitness: Fitness, entries: list[Entry], calls: int, size: int) -> Array:
-    """New values, as repeats x entries. The entries take turns in `calls` calls of `size` rows."""
+    """New values, as repeats x entries, from about `calls` calls of `size` rows.
+
+    A function may give the same episode to all rows of a call, or to the same row of every call. So
+    the entries count equally often in each call, and their order keeps turning.
+    """
     stacked, count = np.stack([entry.params for entry in entries]), len(entries)
 
     def play(turns: Array) -> Array:
         return fitness(size, lambda rows, out: np.copyto(out, stacked[turns[rows]]))
 
-    turns = np.arange(calls * size) % count
-    values = np.concatenate([play(part) for part in turns.reshape(calls, size)])
-    return values[: len(values) // count * count].reshape(-1, count)
+    calls_in_heat = math.ceil(count / size)  # one, unless the entries outnumber the rows
+    repeat, place = np.divmod(np.arange(calls_in_heat * size), count)
+    values = np.empty((math.ceil(calls / calls_in_heat), repeat[-1] + 1, count))
+    for heat, table in enumerate(values):
+        turns = (place + repeat + heat) % count
+        table[repeat, turns] = np.concatenate([play(part) for part in turns.reshape(-1, size)])
+    return values[:, : len(repeat) // count].reshape(-1, count)
 
 
 def play_off(
@@ -102,11 +108,13 @@ def play_off(
     if np.isnan(values).all():
         return None
     highest, lowest = np.fmax.reduce(values), np.fmin.reduce(values)
-    if not is_noisy and not any(map(differ, highest, lowest)):
+    if not is_noisy and not any(map(differ, highest.tolist(), lowest.tolist())):
         best = int(np.nanargmax(highest))
         return Entry(entries[best].params, entries[best].generation, highest.item(best))
     while True:
-        average = np.where(np.isnan(values).all(axis=0), -np.inf, floored(values).mean(axis=0))
+        with np.errstate(over="ignore"):  # a penalty may be the lowest float there is
+            average = floored(values).mean(axis=0)
+        average[np.isnan(values).all(axis=0)] = -np.inf
         order = np.argsort(-average, kind="stable")
         if len(entries) <= 2:
             best = order.item(0)

@@ -2,18 +2,35 @@
 
 import re
 
+import numpy as np
 import pytest
 
+from numbann import Network
 from tests.problems import ROOT
 
 PAGES = ["README.md", "docs/getting-started.md", "docs/scikit-learn.md", "docs/simulators.md"]
 
 
+def blocks(page):
+    return re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text("utf-8"))
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_page(page, tmp_path, monkeypatch, capsys):
-    code = "\n".join(re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text("utf-8")))
+    code = "\n".join(blocks(page))
     monkeypatch.chdir(tmp_path)
     exec(code, {})
     printed = capsys.readouterr().out.splitlines()
     promised = re.findall(r"(?m)^print\(.*  # (.+)$", code)
     assert printed and printed[: len(promised)] == promised
+
+
+def test_the_defaults_solve_the_documented_cartpole_for_other_nets_and_seeds():
+    exec(blocks("docs/simulators.md")[0], page := {})
+    for sizes in ([4, 2], [4, 16, 2]):
+        solved = 0
+        for seed in range(5):
+            page["net"] = net = Network(sizes, "relu", random_state=seed)
+            net.evolve(fitness=page["fitness"])
+            solved += page["fitness"](np.tile(net.params, (100, 1))).mean() >= 475
+        assert solved >= 4

@@ -133,6 +133,33 @@ def test_a_good_start_survives_steps_that_are_far_too_long(std, generations):
         assert closeness(net.params) > 99.5
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_luck_that_a_whole_call_shares_does_not_decide_the_play_off(seed):
+    net, rng = network(seed=seed), np.random.default_rng(seed)
+    net.params[:] = 1
+    net.evolve(fitness=lambda c: closeness(c) + rng.normal(0, 1e4), generations=20)
+    assert closeness(net.params) == 100
+
+
+@pytest.mark.parametrize("population", [2, 3, 6])
+def test_a_population_may_be_smaller_than_the_play_off(population):
+    net, calls = network(), []
+    fitness = recording(noisy(closeness, 0.1), calls)
+    result = net.evolve(fitness=fitness, population=population, step=0.1)
+    assert {len(candidates) for candidates in calls} == {population + population % 2 + 2}
+    assert result.fitness == pytest.approx(closeness(net.params), abs=0.1)
+    assert result.fitness > 95
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("penalty", [-1e9, np.finfo(float).min])
+def test_huge_penalties_do_not_drown_the_rest(penalty):
+    net, fitness = network(), noisy(closeness, 1)
+    net.params[0] = 1.6
+    net.evolve(fitness=lambda c: np.where(c[:, 0] > 1.5, penalty, fitness(c)))
+    assert closeness(net.params) > 99.5
+
+
 def test_a_policy_that_often_fails_loses_to_a_steady_one():
     rng, net = np.random.default_rng(0), network()
     start = net.params.copy()
@@ -215,6 +242,22 @@ def test_a_callback_sees_the_best_so_far_in_params_and_stops_the_run(method):
     result = run(net, method, closeness, callback=callback, **length)
     assert len(seen) == 2
     assert result.fitness == closeness(net.params) >= seen[-1].fitness
+
+
+@each_method
+def test_a_function_may_try_candidates_in_the_network_itself(method):
+    net, plain = network(), network()
+
+    def fitness(candidates):
+        net.params = candidates[-1] * 3
+        return closeness(candidates)
+
+    run(net, method, fitness, callback=lambda now: now.fitness != closeness(net.params))
+    run(plain, method, closeness)
+    np.testing.assert_array_equal(net.params, plain.params)
+    with pytest.raises(ZeroDivisionError):
+        run(net, method, lambda candidates: fitness(candidates) + 1 / 0)
+    np.testing.assert_array_equal(net.params, plain.params)
 
 
 def points(candidates):

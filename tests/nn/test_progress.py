@@ -98,6 +98,16 @@ def test_the_bar_is_hidden_otherwise(method, screen, wanted, step, clock, monkey
     assert stream.getvalue() == ""
 
 
+def test_the_bar_shows_a_fitness_in_its_own_sign(clock, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := Terminal())
+    network().evolve(
+        fitness=lambda candidates: np.full(len(candidates), 7),
+        generations=3,
+        callback=lambda _: setattr(clock, "now", 2),
+    )
+    assert "fitness 7" in stream.getvalue()
+
+
 def test_a_program_with_no_console_runs_without_a_bar(clock, monkeypatch):
     monkeypatch.setattr(sys, "stderr", None)
     history = run(network(), "fit", callback=lambda _: setattr(clock, "now", 2))
