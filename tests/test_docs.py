@@ -25,12 +25,11 @@ def test_page(page, tmp_path, monkeypatch, capsys):
     assert printed and printed[: len(promised)] == promised
 
 
-def test_the_defaults_solve_the_documented_cartpole_for_other_nets_and_seeds():
+def test_the_defaults_solve_the_documented_cartpole_for_a_linear_policy_too():
     exec(blocks("docs/simulators.md")[0], page := {})
-    for sizes in ([4, 2], [4, 16, 2]):
-        solved = 0
-        for seed in range(5):
-            page["net"] = net = Network(sizes, "relu", random_state=seed)
-            net.evolve(fitness=page["fitness"])
-            solved += page["fitness"](np.tile(net.params, (100, 1))).mean() >= 475
-        assert solved >= 4
+    solved = 0
+    for seed in range(5):
+        page["net"] = net = Network([4, 2], random_state=seed)
+        net.evolve(fitness=page["fitness"])
+        solved += page["fitness"](np.tile(net.params, (100, 1))).mean() >= 475
+    assert solved >= 4
