@@ -322,7 +322,7 @@ class Network:
         return member_outputs(self._backend, params, X, self._columns, out)
 
     def jacobian(self, X: ArrayLike) -> Array:
-        """The derivatives of `forward` by the inputs: (rows x) outputs x inputs. Also in `@njit`."""
+        """The derivatives of `forward`: (rows x) outputs x inputs. It also works inside `@njit`."""
         return jacobian(self._backend, self._params, X, self._columns)
 
     def backward(self, X: ArrayLike, d_outputs: ArrayLike) -> tuple[Array, Array]:
@@ -634,7 +634,8 @@ class Network:
         try:
             return training.fit(backend.trainer, run, monitor)
         finally:
-            self._optimizer = state_after(run, key)
+            if run.state.epoch or run.state.position or not run.running:  # else nothing has changed
+                self._optimizer = state_after(run, key)
 
     def save(self, path: storage.FilePath) -> None:
         """Write an `.npz` file to exactly `path`. An old file is replaced only by a whole one."""

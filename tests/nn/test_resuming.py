@@ -150,6 +150,7 @@ def test_an_epoch_that_is_cut_short_is_not_repeated(net):
         {"validation": (X + np.nan, Y), "optimizer": MOMENTUM},
         {"optimizer": Adam(lambda share: -1)},
         {"loss": lambda outputs, y: None},
+        {"loss": lambda outputs, y: None, "resume": False},
     ],
     ids=" ".join,
 )
