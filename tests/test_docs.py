@@ -8,7 +8,13 @@ import pytest
 from numbann import Network
 from tests.problems import ROOT
 
-PAGES = ["README.md", "docs/getting-started.md", "docs/scikit-learn.md", "docs/simulators.md"]
+PAGES = [
+    "README.md",
+    "docs/getting-started.md",
+    "docs/scikit-learn.md",
+    "docs/simulators.md",
+    "docs/surrogates.md",
+]
 
 
 def blocks(page):

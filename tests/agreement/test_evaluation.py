@@ -133,3 +133,14 @@ def test_evolution_takes_the_same_path(backend, scale, objective):
     )
     assert_close(result.history, expected.history, "float64")
     assert_close(net.params, reference.params, "float64")
+
+
+def test_search_and_evolve_under_a_fitness(backend):
+    def fitness(candidates):
+        return -((candidates - 0.3) ** 2).sum(axis=1)
+
+    net, reference, *_ = problem(backend, [2, 3, 2], 1, dtype="float64")
+    for each in (net, reference):
+        each.search(fitness=fitness, n_candidates=9)
+        each.evolve(fitness=fitness, generations=3, population=6)
+    assert_close(net.params, reference.params, "float64")
