@@ -344,7 +344,7 @@ class Network:
         if self._model.classifies:
             logits = self.logits(X)
             if self.output == "softmax":
-                return logits.argmax(axis=-1)  # type: ignore[no-any-return]
+                return logits.argmax(axis=-1)  # type: ignore[no-any-return, unused-ignore]
             values = (logits > 0).astype(np.intp)
         else:
             values = self.forward(X)

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from numbann.estimators.problem import Dataset, Problem
+from numbann.estimators.problem import Problem
 from numbann.estimators.scaling import ROBUST_LOSSES, mean, median_and_spread, quantile
 from numbann.kernels import open_backend
+from numbann.kernels.interface import Backend
+from numbann.kernels.model import Model
 from numbann.kernels.operands import Data
 from numbann.network import Network
 
@@ -20,7 +22,7 @@ RESOLUTION = 0.01  # of the targets' spread: the coarsest rounding of a predicti
 TINY = 1e-12  # stands for a mean of 0, whose logit is infinite
 
 
-def diagnose(problem: Problem, fitted: Network, loss: float, dataset: Dataset) -> None:
+def diagnose(problem: Problem, fitted: Network, loss: float) -> None:
     """`fitted` is in the user's units, and `loss` the training loss or NaN."""
     dtype, scale = fitted.dtype, problem.scale
     if not np.isfinite(fitted.params).all():
@@ -31,7 +33,7 @@ def diagnose(problem: Problem, fitted: Network, loss: float, dataset: Dataset) -
             "Subtract the mean, or use dtype='float64'.",
             stacklevel=5,
         )
-    if not beats_a_constant(problem, fitted, loss, dataset):
+    if not beats_a_constant(problem, fitted, loss):
         warnings.warn(
             "The fitted model is no better than a constant prediction. Standardise X, or try "
             "a higher learning_rate_init, more epochs or another activation.",
@@ -40,19 +42,21 @@ def diagnose(problem: Problem, fitted: Network, loss: float, dataset: Dataset) -
         )
 
 
-def beats_a_constant(problem: Problem, fitted: Network, loss: float, dataset: Dataset) -> bool:
+def on_host(fitted: Network, model: Model) -> Backend:
+    """On a GPU, each member of `fit_many` would wait for a dozen transfers of its own."""
+    return open_backend("cpu" if fitted.backend == "cuda" else fitted.backend, model)
+
+
+def beats_a_constant(problem: Problem, fitted: Network, loss: float) -> bool:
     """Also True if the targets are constant."""
-    backend, data = problem.backend, problem.data
+    data = problem.data
     counted = data.y if data.weight is None else data.y[data.weight > 0]
     if not np.count_nonzero(counted != counted[0]):
         return True
     constant = constant_loss(fitted, data)
     if loss < CLEARLY_BETTER * constant * problem.loss_scale:
         return True
-    key = type(backend), data.y.dtype
-    if key not in dataset.memo:  # a GPU gets the rows once for all the fits that share them
-        dataset.memo[key] = backend.place(data).X
-    data, params = data._replace(X=dataset.memo[key]), problem.params[None]
+    backend, params = on_host(fitted, problem.backend.model), problem.params[None]
     if backend.evaluate(params, data).loss[0] < BARELY_BETTER * constant:
         return True
     if backend.model.loss not in ROBUST_LOSSES:
@@ -82,4 +86,4 @@ def constant_loss(fitted: Network, data: Data) -> float:
     constant = replace(model, sizes=(1, len(logits)), activations=("identity",))
     params = np.concatenate([logits, logits], dtype=model.dtype)[None]
     blank = Data(np.zeros((len(y), 1), model.dtype), y, weight)
-    return float(open_backend(fitted.backend, constant).evaluate(params, blank).loss[0])
+    return float(on_host(fitted, constant).evaluate(params, blank).loss[0])

@@ -32,7 +32,6 @@ class Fitting(NamedTuple):
     """A fit that is ready to solve."""
 
     estimator: Any
-    dataset: Dataset
     problem: Problem
     solver: Lbfgs | Stochastic
     before: Snapshot
@@ -72,7 +71,7 @@ class Fitting(NamedTuple):
         """Raise or warn about how training went."""
         loss = self.solver.judge()
         if not self.problem.incremental:
-            diagnose(self.problem, self.estimator._state.link.network, loss, self.dataset)
+            diagnose(self.problem, self.estimator._state.link.network, loss)
 
 
 def prepare(estimator: Any, dataset: Dataset, incremental: bool = False) -> Fitting:
@@ -80,4 +79,4 @@ def prepare(estimator: Any, dataset: Dataset, incremental: bool = False) -> Fitt
     with Snapshot(estimator) as before:
         problem = pose(estimator, dataset, incremental)
         solver = (Lbfgs if estimator.solver == "lbfgs" else Stochastic)(estimator, problem)
-    return Fitting(estimator, dataset, problem, solver, before)
+    return Fitting(estimator, problem, solver, before)

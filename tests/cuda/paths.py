@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from numbann import SGD, Adam, Network, inputs
+from numbann import SGD, Adam, MLPRegressor, Network, fit_many, inputs
 from numbann.kernels.cuda import backend as cuda_backend
 from numbann.kernels.cuda import gradient, launch, layout, memory, toolkit, trainer
 from numbann.kernels.cuda.block import STATIC_BYTES
@@ -314,6 +314,18 @@ def test_more_runs_take_no_more_transfers(transfers):
     for run, wanted in zip(runs, expected, strict=True):
         assert_close(run.params, wanted.params, "float32")
         assert_close(run.curve("validation_loss"), wanted.curve("validation_loss"), "float32")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_fit_many_takes_no_more_transfers_for_more_members(transfers):
+    _, _, X, y, _ = problem("numpy", [2, 1], 3, output="identity")
+    counts = []
+    for members in (2, 200):
+        transfers.clear()
+        settings = {"hidden_layer_sizes": (2,), "max_iter": 1, "backend": "cuda"}
+        fit_many([MLPRegressor(**settings, random_state=k) for k in range(members)], X, y[:, 0])
+        counts.append(len(transfers))
+    assert counts[0] == counts[1] < 30
 
 
 @pytest.mark.parametrize("staging", [1, 50, 1500])
