@@ -29,7 +29,7 @@ def row_cost(layers: tuple[Layer, ...], nonzeros: int | None = None) -> int:
 
 
 def goes_forwards(model: Model) -> bool:
-    """Whether a Jacobian is less work by a pass for each input than by one back from each output."""
+    """Whether a Jacobian is less work forwards from each input than back from each output."""
     products = [layer.fan_in * layer.fan_out for layer in model.layers]
     # The first product of either kind of pass is only a row or a column of W.
     forwards = model.sizes[0] * (model.sizes[1] + sum(products[1:]))

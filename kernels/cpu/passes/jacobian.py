@@ -1,6 +1,6 @@
-"""The derivatives of a block's outputs by its inputs, from the slopes that the forward pass has left.
+"""The derivatives of a block's outputs by its inputs, from the slopes of the forward pass.
 
-There is one pass forwards for each input, or one backwards for each output. The output function's own
+There is one pass forwards for each input, or one backwards for each output. The output function's
 Jacobian is symmetric, so `loss_gradient` applies it in either direction.
 """
 
@@ -31,7 +31,7 @@ def through_output(block: Block) -> None:
 
 @inlined
 def push_tangent(block: Block, by_input: int) -> None:
-    """Replace each layer's outputs by their derivatives by one input. The first input is all ones."""
+    """Replace each layer's outputs by their derivatives by one input."""
     plan = block.plan
     rows = (block.count + plan.row_multiple - 1) & -plan.row_multiple
     for index in range(plan.depth):

@@ -17,7 +17,7 @@ from numbann.kernels.steps import Coefficients, Settings, State
 
 APART = 192  # bytes: records this long, side by side, share no cache line that is in use
 
-# A member with a loss function goes through each batch twice, and Python calls the function between.
+# A member with a loss function goes through each batch twice. Python calls the function between.
 LEARNING, PREDICTING, AWAITING_LOSS = range(3)
 
 

@@ -24,8 +24,8 @@ from numbann.kernels.cpu.vector.simd import (
 
 # log(2) in two parts, of which the first has so few bits that its multiples are exact.
 LOG2_HIGH, LOG2_LOW = 0.693145751953125, 1.4286068203094173e-06
-# tanh(x) / x in powers of x**2: a minimax fit from 0 to 9.1, within 0.2 of float32's epsilon. By the
-# reach, it gives more than 1.
+# tanh(x) / x in powers of x**2: a minimax fit from 0 to 9.1, within 0.2 of float32's epsilon.
+# By the reach, it gives more than 1.
 TANH_NUMERATOR = (1.0, 0.133775011, 0.00349129201, 2.05341203e-05, 1.32429028e-08)
 TANH_DENOMINATOR = (1.0, 0.46710822, 0.0258609205, 0.000327842368, 7.73248075e-07)
 TANH_REACH = 10.0
@@ -113,7 +113,7 @@ def log1p(x: Value) -> Value:
 
 @cache
 def _erfc_series(terms: int) -> list[float]:
-    """erfc(x) exp(x**2) / t in powers of 2 t - 1, where t = 2 / (2 + x). It is smooth up to x = inf."""
+    """erfc(x) exp(x**2) / t in powers of 2 t - 1, where t = 2 / (2 + x). It is smooth up to inf."""
     from scipy.special import erfcx
 
     u = chebyshev.chebpts1(300)
