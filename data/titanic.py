@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from importlib.resources import files
 from itertools import islice, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,23 @@ def load_titanic() -> tuple[Array, Array, Array, Array]:
     train, test = slice(TRAINING_ROWS), slice(TRAINING_ROWS, None)
     X = (X - X[train].mean(axis=0)) / X[train].std(axis=0)
     return X[train], X[test], y[train], y[test]
+
+
+def load_titanic_frame() -> tuple[Any, Any]:
+    """The same 891 passengers as Kaggle gives them, with their text and their missing values.
+
+    Returns
+    -------
+    X : pandas.DataFrame
+        PassengerId, Pclass, Name, Sex, Age, SibSp, Parch, Ticket, Fare, Cabin and Embarked.
+    y : pandas.Series
+        Survived: 1 or 0.
+    """
+    import pandas as pd
+
+    with files("numbann.data").joinpath("titanic_raw.csv").open(encoding="ascii") as file:
+        X = pd.read_csv(file)
+    return X, X.pop("Survived")
 
 
 def _draw(stream: np.random.RandomState, sizes: Sizes, count: int) -> Array:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from numbann.estimators.grid_search import MLPGridSearchCV
     from numbann.estimators.many import fit_many
     from numbann.estimators.regressor import MLPRegressor
+    from numbann.tabular.classifier import TabularClassifier
+    from numbann.tabular.regressor import TabularRegressor
 
 __all__ = [
     "SGD",
@@ -21,6 +23,8 @@ __all__ = [
     "MLPRegressor",
     "Network",
     "Normal",
+    "TabularClassifier",
+    "TabularRegressor",
     "Uniform",
     "fit_many",
 ]
@@ -44,6 +48,14 @@ def __getattr__(name: str) -> Any:
             from numbann.estimators.regressor import MLPRegressor
 
             return MLPRegressor
+        case "TabularClassifier":
+            from numbann.tabular.classifier import TabularClassifier
+
+            return TabularClassifier
+        case "TabularRegressor":
+            from numbann.tabular.regressor import TabularRegressor
+
+            return TabularRegressor
         case "fit_many":
             from numbann.estimators.many import fit_many
 

@@ -15,14 +15,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from numbann import inputs
+from numbann import arguments, inputs
 from numbann.columns import Columns, labels_of
 from numbann.kernels.model import Array
 from numbann.network import Network
 from numbann.search import SearchResult
 from numbann.training import History
 
-__all__ = ["decision_boundary", "improvements", "loss_curve", "probability_map", "sliders"]
+__all__ = [
+    "decision_boundary",
+    "importances",
+    "improvements",
+    "loss_curve",
+    "predictions",
+    "probability_map",
+    "sliders",
+]
 
 GRID = 200  # cells along each axis
 MAX_SLIDERS = 64
@@ -208,6 +216,60 @@ def improvements(result: SearchResult, *, ax: Axes | None = None) -> Axes:
     ax, found = ax or plt.gca(), result.improvements
     ax.step(found.index + 1, found.loss, "o-", where="post", markersize=4)
     ax.set(xscale="log", xlabel="candidates tried", ylabel="best loss")
+    return ax
+
+
+def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw a bar for each of the columns that a model relies on most, the first on top.
+
+    Parameters
+    ----------
+    model : fitted model with `feature_importances_`
+        Such as a `TabularClassifier` or a `TabularRegressor`.
+    top : int
+        The most columns to draw.
+    ax : Axes, optional
+    """
+    if not hasattr(model, "feature_importances_"):
+        raise TypeError(f"model must be fitted and have feature_importances_, not {model!r}")
+    shares = np.asarray(model.feature_importances_)
+    names = getattr(model, "feature_names_in_", [f"x{k}" for k in range(len(shares))])
+    shown = np.argsort(-shares, kind="stable")[: arguments.integer(top, "top")][::-1]
+    ax = ax or plt.gca()
+    ax.barh(range(len(shown)), shares[shown])
+    ax.set_yticks(range(len(shown)), [names[k] for k in shown], parse_math=False)
+    ax.set(xlabel="importance")
+    return ax
+
+
+def predictions(
+    model: Any, X: Any, y: ArrayLike, *, coverage: float = 0.9, ax: Axes | None = None
+) -> Axes:
+    """Draw each row's prediction and its interval against its true value.
+
+    An interval that crosses the diagonal holds the true value.
+
+    Parameters
+    ----------
+    model : fitted TabularRegressor
+    X, y : table and array-like
+        Rows that the model was not trained on, and their targets.
+    coverage : float
+        Of the intervals.
+    ax : Axes, optional
+    """
+    if not hasattr(model, "predict_interval"):
+        raise TypeError(f"model must be a TabularRegressor, not {model!r}")
+    predicted, (low, high) = model.predict(X), model.predict_interval(X, coverage).T
+    true = inputs.finite(y, np.dtype(np.float64), "y", predicted.shape)
+    held = np.mean((low <= true) & (true <= high))
+    label = f"{100 * coverage:g}% intervals, which hold {held:.0%}"
+    ax = ax or plt.gca()
+    ax.vlines(true, low, high, color="C0", alpha=0.25, linewidth=1, label=label)
+    ax.scatter(true, predicted, s=10, color="C0", zorder=3, label="predictions")
+    ax.axline((true[0], true[0]), slope=1, color="0.15", linewidth=1)
+    ax.set(xlabel="true", ylabel="predicted")
+    ax.legend(loc="upper left")
     return ax
 
 

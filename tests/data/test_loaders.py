@@ -17,6 +17,16 @@ def test_the_titanic_file_is_the_one_that_its_recipe_gives():
     assert TITANIC_SHA256 in (folder / "README.md").read_text()
 
 
+def test_the_raw_titanic_frame_has_the_same_passengers():
+    folder = files("numbann.data")
+    digest = hashlib.sha256((folder / "titanic_raw.csv").read_bytes()).hexdigest()
+    assert digest in (folder / "README.md").read_text()
+    X, y = data.load_titanic_frame()
+    assert X.shape == (891, 11) and X["Age"].isna().sum() == 177
+    assert X["Name"][0] == "Braund, Mr. Owen Harris"
+    np.testing.assert_array_equal(y, np.concatenate(data.load_titanic()[2:]))
+
+
 def test_titanic_is_standardised_by_its_training_rows():
     X_train, X_test, y_train, y_test = data.load_titanic()
     assert [part.shape for part in (X_train, X_test, y_train, y_test)] == [
@@ -68,7 +78,17 @@ def test_street_lights_refuse_an_unknown_rule():
         data.load_street_lights("left")
 
 
-@pytest.mark.parametrize("name", [name for name in data.__all__ if name.startswith("load")])
+def test_editing_the_frame_does_not_reach_the_next_load():
+    X, y = data.load_titanic_frame()
+    X["Age"], y[:] = -1, -1
+    X, y = data.load_titanic_frame()
+    assert X["Age"][0] == 22 and y[0] == 0
+
+
+ARRAY_LOADERS = sorted({name for name in data.__all__ if "load" in name} - {"load_titanic_frame"})
+
+
+@pytest.mark.parametrize("name", ARRAY_LOADERS)
 def test_editing_a_table_does_not_reach_the_next_load(name):
     load = getattr(data, name)
     edited = load()

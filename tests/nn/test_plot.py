@@ -6,7 +6,7 @@ from matplotlib.backend_bases import MouseEvent
 from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 
-from numbann import Network, plot
+from numbann import Network, TabularRegressor, plot
 from numbann.data import load_blobs, load_setosa
 
 
@@ -122,6 +122,29 @@ def test_loss_curve(ax, validated):
     assert plot.loss_curve(history, ax=ax) is ax
     for line, curve in zip(ax.lines, history[: 1 + validated], strict=True):
         np.testing.assert_array_equal(line.get_data(), [[1, 2, 3], curve])
+
+
+@pytest.fixture(scope="module")
+def tabular():
+    draw = np.random.default_rng(0)
+    X = pd.DataFrame(draw.normal(size=(300, 3)), columns=["idle", "cost in $_$", "size"])
+    y = 3 * X["cost in $_$"] + X["size"] + 0.1 * draw.normal(size=300)
+    return TabularRegressor(effort=0.3, random_state=0).fit(X, y), X, y
+
+
+def test_importances_put_the_largest_on_top(tabular, ax):
+    model = tabular[0]
+    plot.importances(model, top=2, ax=ax).figure.draw_without_rendering()
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["size", "cost in $_$"]
+    assert [bar.get_width() for bar in ax.patches] == list(model.feature_importances_[[2, 1]])
+
+
+def test_predictions_show_their_intervals(tabular, ax):
+    model, X, y = tabular
+    lines, points = plot.predictions(model, X, y, coverage=0.8, ax=ax).collections
+    np.testing.assert_allclose(points.get_offsets(), np.column_stack([y, model.predict(X)]))
+    bounds = np.array(lines.get_segments())[..., 1]
+    np.testing.assert_allclose(bounds, model.predict_interval(X, 0.8))
 
 
 def test_improvements_go_on_the_current_axes():

@@ -1,0 +1,133 @@
+"""`TabularClassifier`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+
+from numbann import arguments
+from numbann.columns import listing
+from numbann.kernels.model import Array
+from numbann.tabular import labels, targets
+from numbann.tabular.base import PARAMETERS, BaseTabular
+from numbann.tabular.members import Task
+from numbann.tabular.recipe import Fit
+
+WHOLE = int, float, np.integer, np.bool_  # types of label that an array can hold as numbers
+
+
+def find_classes(y: Array) -> tuple[Array, Array]:
+    """The sorted labels, and each row's index into them."""
+    indices, distinct = pd.factorize(y)
+    if any(isinstance(label, float | np.floating) and label % 1 for label in distinct):
+        raise ValueError(
+            "Unknown label type: y is continuous. To predict a number, use TabularRegressor."
+        )
+    if distinct.dtype == object and all(isinstance(label, WHOLE) for label in distinct):
+        distinct = np.array(distinct.tolist())  # as nullable and Arrow columns give them
+    try:
+        classes, position = np.unique(distinct, return_inverse=True)
+    except TypeError:
+        raise TypeError(f"y mixes types of label: {listing(distinct.tolist())}") from None
+    return classes, position[indices]
+
+
+def class_weights(given: Any, classes: Array, totals: Array) -> Array:
+    """`totals` is the weight of each class's rows."""
+    if given is None:
+        return np.ones(len(classes))
+    if isinstance(given, str) and given == "balanced":
+        return np.asarray(totals.mean() / np.where(totals > 0, totals, np.inf))
+    if not isinstance(given, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {given!r}")
+    known = list(classes)
+    unknown = [label for label in given if label not in known]
+    if unknown and not all(label in given for label in known):  # a fold may lack a rare class
+        raise ValueError(f"class_weight has labels that y lacks: {listing(unknown)}")
+    return np.array([arguments.number(given.get(k, 1), "each class_weight", 0) for k in known])
+
+
+class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
+    __doc__ = f"""An ensemble of small nets that classifies the rows of a raw table.
+
+    It needs no preprocessing and no tuning, and its probabilities are calibrated.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced", optional
+        A factor on the weight of each class's rows. The probabilities follow it.{PARAMETERS}
+    classes_ : array
+    oof_proba_, oof_prediction_ : arrays
+        For each training row, the probabilities and the label from the member that left it out.
+    oof_score_ : float
+        The accuracy of `oof_prediction_`.
+    """
+
+    _file_class, _internal = "TabularClassifier", ("_predictor",)
+
+    def __init__(
+        self,
+        *,
+        effort: float = 1.0,
+        categorical_features: Any = None,
+        class_weight: Any = None,
+        random_state: arguments.Seed = None,
+        backend: str = "cpu",
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> None:
+        self.effort, self.categorical_features = effort, categorical_features
+        self.class_weight, self.random_state = class_weight, random_state
+        self.backend, self.n_jobs, self.progress = backend, n_jobs, progress
+
+    def predict_proba(self, X: Any) -> Array:
+        """Rows x classes, in the order of `classes_`."""
+        return self._predict(X)
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest label of each row."""
+        likeliest = self._predict(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+    @property
+    def oof_prediction_(self) -> Array:
+        return np.asarray(self.classes_[self.oof_proba_.argmax(axis=1)])
+
+    def _read_targets(self, y: Array, weight: Array) -> tuple[Array, Array]:
+        self.classes_, indices = find_classes(y)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only 1 class, {y[:1].tolist()[0]!r}, and needs at least 2")
+        factors = class_weights(self.class_weight, self.classes_, np.bincount(indices, weight))
+        return indices, weight * factors[indices]
+
+    def _task(self, y: Array, weight: Array | None) -> Task:
+        return targets.classification(y, weight, len(self.classes_))
+
+    def _finish(self, fit: Fit, task: Task) -> Array:
+        self._sharpness = targets.sharpness(task, fit.logits)
+        return self._combine(fit.logits[None])
+
+    def _combine(self, logits: Array) -> Array:
+        sharpened = np.multiply(logits, self._sharpness, dtype=float)
+        probabilities: Array = np.exp(targets.log_probabilities(sharpened)).sum(axis=0)
+        return probabilities / len(logits)
+
+    def _record(self, predictions: Array, y: Array, weight: Array) -> None:
+        self.oof_proba_ = predictions
+        self.oof_score_ = float(np.average(predictions.argmax(axis=1) == y, weights=weight))
+
+    def _own_parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        facts = {"sharpness": self._sharpness, "score": self.oof_score_}
+        return facts, {"out_of_fold": self.oof_proba_}
+
+    def _adopt_own_parts(self, facts: dict[str, Any], parts: Mapping[str, Any]) -> None:
+        self._sharpness, self.oof_score_ = float(facts["sharpness"]), facts["score"]
+        self.oof_proba_ = parts["out_of_fold"]
+
+    def _own_file_facts(self) -> dict[str, Any]:
+        return {"classes": labels.plain_labels(self.classes_)}
+
+    def _adopt_own_file_facts(self, facts: dict[str, Any]) -> None:
+        self.classes_ = labels.labels_from(facts["classes"])

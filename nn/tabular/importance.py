@@ -1,0 +1,69 @@
+"""How much an ensemble relies on each group of its inputs, found by shuffling them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from numbann.kernels import open_backend
+from numbann.kernels.model import Array
+from numbann.tabular import targets
+from numbann.tabular.members import Ensemble, Task
+
+MOST_ROWS = 3000  # of all folds together
+LINEAR = ("identity",)
+MOST_VALUES = 2**18  # of the first hidden layer, that are held at a time
+
+
+class Effects(NamedTuple):
+    """Of giving each row another's values, for each group. Both are in the units of the loss."""
+
+    harm: Array  # how much the out-of-fold loss grows
+    change: Array  # how much it would grow if the ensemble's predictions were the truth
+
+
+def change_between(task: Task, logits: Array, shuffled: Array) -> Array:
+    """Groups x rows: the squared change, or the mean of both Kullback-Leibler divergences."""
+    moved = targets.expectations(task, shuffled) - targets.expectations(task, logits)
+    change: Array = np.einsum("gro,gro->gr", moved, shuffled - logits)
+    return change / 2 if targets.classifies(task) else change
+
+
+def shuffling_effects(
+    ensemble: Ensemble, X: Array, fold: Array, task: Task, group: Array, groups: int
+) -> Effects:
+    """`group` has that of each input. The rows must be in random order.
+
+    The first layer is a sum over the groups, so only one term of it changes for each.
+    """
+    model, members = ensemble.model, len(ensemble.params)
+    first = model.layers[0]
+    later = replace(model, sizes=model.sizes[1:], activations=model.activations[1:])
+    rest = open_backend(ensemble.backend, later.truncated(len(later.layers)))
+    effects, used = Effects(np.zeros(groups), np.zeros(groups)), np.unique(group)
+    inputs_of = [np.flatnonzero(group == each) for each in used]
+    first_layer = open_backend(ensemble.backend, replace(model.truncated(1), activations=LINEAR))
+    for member, params in enumerate(ensemble.params):
+        rows = np.flatnonzero(fold == member)[: MOST_ROWS // members]
+        own, weights = X[rows], model.weights(params, first)
+        head, tail = np.split(params, [model.layers[1].offset])
+        sums = first_layer.forward(head, own)
+        logits = rest.forward(tail, np.maximum(sums, 0))
+        loss = targets.mean_loss(task, logits, rows)
+        moves = np.roll(own, 1, axis=0) - own
+        step = MOST_VALUES // sums.size + 1
+        for start in range(0, len(used), step):
+            part = slice(start, start + step)
+            hidden = np.empty((len(used[part]), *sums.shape), sums.dtype)
+            for out, inputs in zip(hidden, inputs_of[part], strict=True):
+                # Unlike `@`, this has the same bits on any number of threads.
+                np.einsum("ri,ih->rh", moves[:, inputs], weights[inputs], out=out)
+            hidden += sums
+            np.maximum(hidden, 0, out=hidden)
+            shuffled = rest.forward(tail, hidden.reshape(-1, first.fan_out))
+            shuffled = shuffled.reshape(-1, *logits.shape)
+            weight = None if task.weight is None else task.weight[rows]
+            change = np.average(change_between(task, logits, shuffled), axis=1, weights=weight)
+            effects.harm[used[part]] += (targets.mean_loss(task, shuffled, rows) - loss) / members
+            effects.change[used[part]] += change / members
+    return effects

@@ -1,0 +1,164 @@
+"""The steps of a fit, and the choices in them. `docs/tabular.md` explains both."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numbann.kernels.model import Array
+from numbann.progress import Monitor
+from numbann.tabular import targets
+from numbann.tabular.columns import Column
+from numbann.tabular.design import Designer, Wishes
+from numbann.tabular.encoding import Encoder
+from numbann.tabular.importance import Effects, shuffling_effects
+from numbann.tabular.intervals import Intervals, ranked, spread_inputs, spread_of
+from numbann.tabular.members import FLOAT, Ensemble, Task, Training, train_members
+
+PILOT = Training(
+    folds=4,
+    hidden=(24, 24),
+    steps=400,
+    fewest_epochs=2,
+    most_epochs=50,
+    rate=0.02,
+    dropout=0.1,
+    l2=1e-5,
+    weight_decay=0.3,
+)
+SPREAD = PILOT._replace(folds=2, hidden=(16,), steps=200, fewest_epochs=1, most_epochs=30, l2=1e-3)
+PILOT_RAMPS, PILOT_LEVELS, PILOT_VARIANCE = 10, 32, 10.0
+RAMPS, ALL_RAMPS, LEVELS, VARIANCE = 32, 200, 64, 6.0
+FEWEST_RAMPS = 3
+SPREAD_ROWS = 50_000  # from which the intervals are learnt
+LARGEST_ERROR = 20.0  # in mean errors: a larger one teaches the spread no more
+
+# A feature's gain is a power of its importance, times a power of the trust in that.
+IMPORTANCE_POWER, TRUST_POWER, LEAST_TRUST = 0.25, 0.75, 0.1
+
+# The members, at an effort of 1.
+FOLDS, WIDTH = 6, 48
+STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 700, 8, 80
+RATE, WEIGHT_DECAY = 0.03, 0.1
+DROPOUT = 0.2  # for a target that is all noise
+PENALTY = 2.0  # L2, in the pilot's mean loss for each row
+
+
+class Fit(NamedTuple):
+    encoder: Encoder
+    ensemble: Ensemble
+    importances: Array  # of each column; they add up to 1, unless all are 0
+    logits: Array  # of each row, out of fold
+    intervals: Intervals | None  # of a regression
+
+
+class Findings(NamedTuple):
+    """The pilot's."""
+
+    effects: Effects  # of each feature
+    loss: float
+    noise: float  # the share of the loss that it could not remove
+    residuals: Array
+    encoder: Encoder
+    sample: Array  # the inputs of the first SPREAD_ROWS rows
+
+
+class Context(NamedTuple):
+    """What the steps of one fit share."""
+
+    backend: str
+    generator: np.random.Generator
+    monitor: Monitor
+
+    def train(
+        self, X: Array, task: Task, plan: Training, percent: tuple[int, int]
+    ) -> tuple[Ensemble, Array]:
+        """`percent` is the part of the progress bar that this fills."""
+
+        def report(share: float, loss: float) -> None:
+            self.monitor.stops_at(percent[0] + share * (percent[1] - percent[0]), loss)
+
+        return train_members(X, task, plan, self.backend, self.generator, report)
+
+
+def share_ramps(wanted: Array, possible: Array, total: float) -> Array:
+    """Cut all features' ramps by one factor, so that there are about `total` at most."""
+    factor = min(1.0, total / (np.minimum(wanted, possible).sum() + 1))
+    return np.asarray(np.round(wanted * factor))
+
+
+def run_pilot(designer: Designer, task: Task, context: Context) -> Findings:
+    """Train small nets briefly, to learn which features matter and how noisy the target is."""
+    possible = designer.possible_ramps()
+    alike = np.ones(len(possible))
+    wishes = Wishes(alike, share_ramps(PILOT_RAMPS * alike, possible, 2 * ALL_RAMPS), PILOT_LEVELS)
+    encoder, X = designer.encode(wishes, PILOT_VARIANCE)
+    pilot, fold = context.train(X, task, PILOT, (0, 12))
+    effects = shuffling_effects(pilot, X, fold, task, encoder.feature, len(possible))
+    logits = pilot.out_of_fold(X, fold)
+    loss = float(targets.mean_loss(task, logits))
+    blind = float(targets.mean_loss(task, np.broadcast_to(task.prior, logits.shape)))
+    noise = loss / blind if loss < blind else 1.0
+    residuals = targets.signals(task, logits)
+    return Findings(effects, loss, noise, residuals, encoder, X[:SPREAD_ROWS].copy())
+
+
+def wishes_from(findings: Findings, possible_ramps: Array) -> Wishes:
+    """Give the features that matter larger gains and more ramps."""
+    harm, change = findings.effects
+    importance = np.maximum(0.9 * harm + 0.1 * change, 0) + 1e-12
+    relative = importance * importance.sum() / np.sum(importance**2)
+    # A net also leans on noise, but then shuffling changes its predictions without harming them.
+    trust = np.clip(harm / (change + 1e-12), LEAST_TRUST, 1)
+    gain = relative**IMPORTANCE_POWER * trust**TRUST_POWER
+    gain[(importance < 2e-4 * findings.loss) & (importance < 0.01 * importance.max())] = 0
+    ramps = np.clip(RAMPS * np.sqrt(relative), FEWEST_RAMPS, 2 * RAMPS) * (gain > 0)
+    return Wishes(gain, share_ramps(ramps, possible_ramps, ALL_RAMPS), LEVELS)
+
+
+def training_from(findings: Findings, task: Task, effort: float) -> Training:
+    """The noisier the target and the fewer the rows, the more the members are held back."""
+    growth = effort**0.5
+    noise = max(findings.noise, 0.3) if targets.classifies(task) else findings.noise
+    width = 16 * max(1, round(WIDTH * growth / 16))
+    return Training(
+        folds=FOLDS,
+        hidden=(width, width),
+        steps=STEPS * growth,
+        fewest_epochs=max(1, round(FEWEST_EPOCHS * growth)),
+        most_epochs=max(1, round(MOST_EPOCHS * growth)),
+        rate=RATE,
+        dropout=DROPOUT * noise,
+        l2=PENALTY * findings.loss / len(task.y),
+        weight_decay=WEIGHT_DECAY,
+    )
+
+
+def learn_intervals(findings: Findings, task: Task, logits: Array, context: Context) -> Intervals:
+    """Train small nets to predict the size of each row's out-of-fold error."""
+    predicted = logits[:SPREAD_ROWS].clip(task.y.min(), task.y.max())  # as `predict` has them
+    errors = np.abs(task.y[:SPREAD_ROWS] - predicted)
+    weight = None if task.weight is None else task.weight[:SPREAD_ROWS]
+    sizes = np.minimum(errors / (errors.mean() or 1.0), LARGEST_ERROR).astype(FLOAT)
+    X = spread_inputs(findings.sample, predicted)
+    of_sizes = Task("exp", "poisson", sizes, weight, np.zeros(1))
+    spread, fold = context.train(X, of_sizes, SPREAD, (97, 100))
+    relative_errors = errors[:, 0] / spread_of(spread.out_of_fold(X, fold)[None])
+    return Intervals(findings.encoder, spread, ranked(relative_errors, weight))
+
+
+def fit(columns: list[Column], values: Array, task: Task, effort: float, context: Context) -> Fit:
+    """`values` is columns x rows, with the rows in random order."""
+    designer = Designer(columns, values, targets.signals(task), task.weight, context.generator)
+    findings = run_pilot(designer, task, context)
+    designer.correct(findings.residuals)
+    encoder, X = designer.encode(wishes_from(findings, designer.possible_ramps()), VARIANCE)
+    ensemble, fold = context.train(X, task, training_from(findings, task, effort), (12, 97))
+    logits = ensemble.out_of_fold(X, fold)
+
+    owners = encoder.column_of_each_input(len(columns))
+    harm = shuffling_effects(ensemble, X, fold, task, owners, len(columns)).harm.clip(0)
+    importances = harm / (harm.sum() or 1.0)
+    if targets.classifies(task):
+        return Fit(encoder, ensemble, importances, logits, None)
+    intervals = learn_intervals(findings, task, logits, context)
+    return Fit(encoder, ensemble, importances, logits, intervals)

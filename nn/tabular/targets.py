@@ -1,0 +1,105 @@
+"""What is to be predicted, classes or a number, as the members see it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from numbann.kernels.model import Array
+from numbann.tabular.members import FLOAT, Task
+
+MOST_INDICATORS = 8  # classes whose frequency at a level can be an input
+SHARPNESS_RANGE = 0.25, 4.0
+SHARPNESS_PRIOR = 5.0  # in rows: it keeps a small table's sharpness near 1
+CALIBRATION_ROWS = 100_000
+
+
+class Scale(NamedTuple):
+    """From the members' outputs to the target's own units."""
+
+    mean: float
+    deviation: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, y: Array, weight: Array | None) -> "Scale":
+        unit = np.abs(y).max() or 1.0  # whose square need not be a float
+        mean = np.average(y / unit, weights=weight)
+        deviation = np.sqrt(np.average((y / unit - mean) ** 2, weights=weight))
+        return cls(*map(float, (mean * unit, (deviation or 1.0) * unit, y.min(), y.max())))
+
+    def restore(self, outputs: Array) -> Array:
+        return np.minimum(np.maximum(self.mean + self.deviation * outputs, self.low), self.high)
+
+
+def regression(y: Array, weight: Array | None, scale: Scale) -> Task:
+    standard = (y / scale.deviation - scale.mean / scale.deviation).astype(FLOAT)
+    return Task("identity", "squared_error", standard[:, None], weight, np.zeros(1))
+
+
+def classification(y: Array, weight: Array | None, classes: int) -> Task:
+    """`y` has the index of each row's class."""
+    counts = np.bincount(y, weight, classes) + 0.01  # a class may have only rows of weight 0
+    prior, column = np.log(counts / counts.sum()), y.astype(FLOAT)[:, None]
+    if classes == 2:
+        return Task("sigmoid", "cross_entropy", column, weight, prior[1:] - prior[0])
+    return Task("softmax", "cross_entropy", column, weight, prior)
+
+
+def classifies(task: Task) -> bool:
+    return task.loss == "cross_entropy"
+
+
+def log_probabilities(logits: Array) -> Array:
+    """Along the last axis. A single logit is the second of two classes'."""
+    if logits.shape[-1] == 1:
+        both = logits * np.array([-1, 1], logits.dtype)
+        return np.asarray(np.minimum(both, 0) - np.log1p(np.exp(-np.abs(both))))
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
+
+
+def mean_loss(task: Task, logits: Array, rows: Array | slice = slice(None)) -> Array:
+    """The log loss or the squared error of these rows. `logits` may have leading axes."""
+    y = task.y[rows, 0]
+    if not classifies(task):
+        losses = (logits[..., 0] - y) ** 2
+    elif logits.shape[-1] == 1:
+        against = logits[..., 0] * (1 - 2 * y)
+        losses = np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
+    else:
+        losses = -log_probabilities(logits)[..., np.arange(len(y)), y.astype(np.intp)]
+    weight = None if task.weight is None else task.weight[rows]
+    return np.asarray(np.average(losses, axis=-1, weights=weight), float)
+
+
+def expectations(task: Task, logits: Array) -> Array:
+    """The number, or the probabilities, with the shape of the logits."""
+    if not classifies(task):
+        return logits
+    if logits.shape[-1] == 1:
+        return 0.5 + 0.5 * np.tanh(0.5 * logits)
+    return np.exp(log_probabilities(logits))
+
+
+def signals(task: Task, logits: Array | None = None) -> Array:
+    """The target as a few rows of numbers, less what the logits expect of it."""
+    if task.output == "softmax":
+        kept = np.argsort(-task.prior, kind="stable")[:MOST_INDICATORS]
+        found: Array = (kept[:, None] == task.y.T).astype(float)
+    else:
+        kept, found = np.zeros(1, np.intp), task.y.T.astype(float)
+    return found if logits is None else found - expectations(task, logits).T[kept]
+
+
+def sharpness(task: Task, logits: Array) -> float:
+    """The factor that calibrates these out-of-fold logits: the inverse of a temperature."""
+    rows = slice(CALIBRATION_ROWS)
+    logits = logits[rows]
+
+    def cost(factor: float) -> float:
+        loss = len(logits) * mean_loss(task, factor * logits, rows)
+        return float(loss + SHARPNESS_PRIOR * np.log(factor) ** 2)
+
+    return float(minimize_scalar(cost, bounds=SHARPNESS_RANGE, options={"xatol": 5e-3}).x)
