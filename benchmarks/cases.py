@@ -7,14 +7,18 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from numbann import Network
+from benchmarks import checks
+from benchmarks.checks import flat
+from numbann import Network, Uniform
 from numbann.data import load_titanic
 
 RATE = 1e-3  # of Adam, in every library
 NOISE, STEP = 0.02, 0.08  # of evolution
+TRAINING_CALLS = "fit", "fit_many", "loss_and_gradient", "mlp_fit", "partial_fit"
+TITLES = {"forward_shared": "forward, shared rows,", "forward_own": "forward, own rows,"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Case:
     """`call` names a function that each module of `peers` may have."""
 
@@ -29,11 +33,15 @@ class Case:
     epochs: int = 1  # or generations
     frame: bool = False  # X comes as a DataFrame
     titanic: bool = False
+    distribution: Uniform | None = None  # of a search, which numbann alone is given
+    compiles: bool = False  # torch.compile is tried too
+    slow: bool = False  # a peer takes seconds
+    rate: float = RATE
     extra: dict = field(default_factory=dict)  # for the report
 
     def __str__(self):
         parts = [
-            f"{self.call} {'-'.join(map(str, self.sizes))}",
+            f"{TITLES.get(self.call, self.call)} {'-'.join(map(str, self.sizes))}",
             f"{self.rows:,} row" + "s" * (self.rows > 1),
         ]
         parts += [self.activation] * (self.activation != "relu" and len(self.sizes) > 2)
@@ -42,20 +50,33 @@ class Case:
         parts += [f"batch {self.batch:,}"] * bool(self.batch)
         unit = "generations" if self.call == "evolve" else "epochs"
         parts += [f"{self.epochs} {unit}"] * (self.epochs > 1)
+        parts += [f"from Uniform({d.low:g}, {d.high:g})" for d in [self.distribution] if d]
         parts += [self.dtype] * (self.dtype != "float32") + ["DataFrame"] * self.frame
         return ", ".join(parts)
 
     @property
     def folds(self):
         identity = self.activation == "identity" and len(self.sizes) > 2
-        return identity and self.call not in ("fit", "loss_and_gradient", "mlp_fit", "partial_fit")
+        return identity and self.call not in (*TRAINING_CALLS, "jacobian", "backward")
+
+    @property
+    def algebra(self):
+        """How numbann saves arithmetic that the peers do, for the report."""
+        return ["folded"] * self.folds + ["drops losers early"] * (self.call == "search")
 
     @property
     def flops(self):
-        """Of the matrix products alone."""
+        """Of the matrix products alone, and only of those that the call cannot do without."""
         products = [2 * a * b for a, b in pairwise(self.sizes)]
-        learns = self.call in ("fit", "fit_many", "loss_and_gradient", "mlp_fit", "partial_fit")
-        per_row = 3 * sum(products) - products[0] if learns else sum(products)
+        first, last, per_row = products[0], products[-1], sum(products)
+        unneeded = last * (self.output == "identity")  # its derivative needs no outputs
+        if self.call in TRAINING_CALLS:
+            per_row = 3 * per_row - first
+        elif self.call == "backward":
+            per_row = 3 * per_row - unneeded
+        elif self.call == "jacobian":  # from the inputs or from the outputs, whichever is less
+            sweeps = self.sizes[0] * (per_row - first), self.sizes[-1] * (per_row - last)
+            per_row += min(sweeps) - unneeded
         return per_row * self.rows * self.members * self.epochs
 
     def network(self, backend="numpy", seed=0):
@@ -78,37 +99,48 @@ class Case:
 
     @cached_property
     def candidates(self):
+        if self.call == "fit_many":  # where the estimators of these seeds start
+            scale = self.network().model.initial_scale()
+            starts = [np.random.RandomState(k).uniform(-scale, scale) for k in range(self.members)]
+            return np.array(starts, self.dtype)
         return self.network("cpu").sample(self.members, random_state=2)
+
+    @cached_property
+    def start(self):
+        """The parameters before training, of the first net if there are many."""
+        return self.candidates[0] if self.call == "fit_many" else self.network().params.copy()
+
+    @cached_property
+    def own_rows(self):
+        shape = self.members, self.rows, self.sizes[0]
+        return np.random.default_rng(4).standard_normal(shape, self.dtype)
 
     @cached_property
     def d_outputs(self):
         return np.random.default_rng(3).standard_normal((self.rows, self.sizes[-1]), self.dtype)
 
-    def loss_of(self, params):
-        return self.network().evaluate(flat(params)[None], *self.data).loss[0]
+    @cached_property
+    def references(self):
+        """What several seeds reach on the CPU backend."""
+        return (checks.evolve_references if self.call == "evolve" else checks.fit_references)(self)
 
-    def check(self, answer, expected):
-        """Compare a library's answer with that of the CPU backend."""
-        tolerance = 2e-4 if self.dtype == "float32" else 1e-9
-        if self.call in ("search", "evolve"):  # each library draws its own numbers
-            loss, params = answer
-            np.testing.assert_allclose(self.loss_of(params), float(loss), tolerance)
-        elif self.call in ("fit", "fit_many"):  # and shuffles in its own order
-            start = self.loss_of(self.network().params)
-            reached, wanted = self.loss_of(answer), self.loss_of(expected)
-            assert abs(reached - wanted) <= 0.2 * abs(start - wanted) + 0.02 * start
-        else:
-            if self.call in ("mlp_fit", "partial_fit", "loss_and_gradient"):
-                tolerance *= 100  # a unit within rounding of a kink may fall on either side
-            answer, expected = flat(answer), flat(expected)
-            assert np.linalg.norm(answer - expected) <= tolerance * np.linalg.norm(expected)
+    def stacked_layers(self):
+        """The candidates as a peer would keep them: each layer's W and b, members first."""
+        model, whole = self.network().model, np.ascontiguousarray
+        return [
+            (
+                whole(model.weights(self.candidates, each)),
+                whole(model.biases(self.candidates, each)),
+            )
+            for each in model.layers
+        ]
 
+    def loss_of(self, params, backend="numpy"):
+        return self.network(backend).evaluate(flat(params)[None], *self.data).loss[0]
 
-def flat(value):
-    """An array, or nested lists of arrays of any library, as one vector."""
-    if isinstance(value, list | tuple):
-        return np.concatenate([flat(part) for part in value])
-    return np.asarray(value).ravel()
+    def check(self, answer, expected=None):
+        """Judge a way's first answer. A call that draws nothing must give `expected`."""
+        checks.CHECKS.get(self.call, checks.same)(self, answer, expected)
 
 
 def chunk_sizes(total, *wanted):

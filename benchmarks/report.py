@@ -6,19 +6,14 @@ import re
 from collections import defaultdict
 from importlib.metadata import distributions
 from pathlib import Path
+from statistics import median
 
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
-PEERS = [
-    "scikit-learn",
-    "PyTorch",
-    "JAX",
-    "ONNX Runtime",
-    "batched NumPy",
-    "Numba loop",
-    "Python loop",
-]
+PEERS = ["NumPy", "scikit-learn", "PyTorch", "JAX", "ONNX Runtime"]
+LOOPS = ["Numba loop", "Python loop"]  # written by hand: no library
+WORST_SHOWN = 5
 PACKAGES = ["numba", "numpy", "scikit-learn", "torch", "jax", "onnxruntime"]
 
 
@@ -32,62 +27,122 @@ def times(ratio):
 
 
 class Row:
-    """The best time of each library on one piece of work."""
+    """The median time of each library on one piece of work."""
 
     def __init__(self, work, results, blas_rate):
         self.seconds = {
-            each["extra_info"]["library"]: each["extra_info"].get("seconds", each["stats"]["min"])
+            each["extra_info"]["library"]: each["extra_info"].get(
+                "seconds", each["stats"]["median"]
+            )
             for each in results
         }
-        self.info, ours = results[0]["extra_info"], self.seconds["numbann"]
-        self.work = work + " (folded)" * self.info.get("folds", False)
-        peers = [self.seconds[name] for name in PEERS if name in self.seconds]
-        self.ratio = min(peers) / ours if peers else None
-        self.numpy_ratio = self.seconds["NumPy"] / ours if "NumPy" in self.seconds else None
-        counted = self.info.get("flops") and not self.info.get("folds")
+        self.info = next(
+            each["extra_info"] for each in results if each["extra_info"]["library"] == "numbann"
+        )
+        ours, algebra = self.seconds["numbann"], self.info.get("algebra")
+        self.work = work + (f" ({', '.join(algebra)})" if algebra else "")
+        self.peer, self.loop = self.fastest(PEERS), self.fastest(LOOPS)
+        self.ratio = self.peer and self.seconds[self.peer] / ours
+        counted = self.info.get("flops") and not algebra
         self.share = self.info["flops"] / ours / blas_rate[self.info["dtype"]] if counted else None
 
+    def fastest(self, names):
+        return min(self.seconds.keys() & names, key=self.seconds.get, default=None)
+
+    def against(self, name):
+        seconds = self.seconds[name]
+        return f"{times(seconds / self.seconds['numbann'])} {name} ({duration(seconds)})"
+
+    def share_cell(self):
+        return f"{self.share:.0%}" if self.share else ""
+
     def cells(self, libraries):
+        baselines = [name for name in self.seconds if name not in ("numbann", *PEERS, *LOOPS)]
+        notes = "".join(f": {self.against(name)}" for name in baselines)
         return [
-            self.work + self.info.get("note", ""),
+            self.work + self.info.get("note", "") + notes,
             *(duration(self.seconds[name]) if name in self.seconds else "" for name in libraries),
             f"**{times(self.ratio)}**" if self.ratio else "",
-            f"{self.share:.0%}" if self.share else "",
+            self.against(self.loop) if self.loop else "",
+            self.share_cell(),
         ]
 
 
-def read(path):
-    run, groups = json.loads(path.read_text()), defaultdict(list)
-    for result in run["benchmarks"]:
-        groups[result["group"]].append(result)
-    machine = run["machine_info"]
-    return machine, [Row(work, results, machine["blas_rate"]) for work, results in groups.items()]
+def read(paths):
+    """The first file's machine, and the rows of all. Work that is run again replaces its row."""
+    machines, rows = [], {}
+    for path in paths:
+        run, groups = json.loads(path.read_text()), defaultdict(list)
+        machines.append(run["machine_info"])
+        for result in run["benchmarks"]:
+            groups[result["group"]].append(result)
+        for work, results in groups.items():
+            if any(each["extra_info"].get("library") == "numbann" for each in results):
+                rows[work] = Row(work, results, machines[-1]["blas_rate"])
+    return machines[0], list(rows.values())
 
 
-def table(machine, rows):
+def markdown(header, lines):
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *lines])
+
+
+def describe(machine):
     installed = {each.name: each.version for each in distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     rates = " and ".join(
         f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in machine["blas_rate"].items()
     )
-    libraries = [
-        name for name in ["numbann", "NumPy", *PEERS] if any(name in row.seconds for row in rows)
-    ]
-    lines = [["Work", *libraries, "Against the fastest peer", "Of the BLAS rate"]]
-    lines += [["---", *["---:"] * (len(libraries) + 2)], *(row.cells(libraries) for row in rows)]
+    kernels = f" ({machine['blas'][0]} kernels)" if machine["blas"] else ""
     return (
         f"{machine['cpu']['brand_raw']}, {machine['cores']} cores, {machine['system']}, "
         f"Python {machine['python_version']}, {versions}.\n"
-        f"OpenBLAS ({machine['blas'][0]} kernels) multiplies 2048² matrices at {rates}.\n\n"
-        + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        f"numbann uses {machine['vector_bits']}-bit vectors. "
+        f"NumPy's BLAS{kernels} multiplies 2048² matrices at {rates}.\n"
     )
 
 
+def table(rows):
+    libraries = [name for name in ["numbann", *PEERS] if any(name in row.seconds for row in rows)]
+    ratios = ["Against the fastest peer", "Against a loop", "Of the BLAS rate"]
+    return markdown(["Work", *libraries, *ratios], [row.cells(libraries) for row in rows])
+
+
+def sweep_summary(rows):
+    """The lead over the fastest peer on the sweep's `Network` calls, and where it is smallest."""
+    rows = [row for row in rows if row.info.get("of_network") and row.ratio]
+    if not rows:
+        return ""
+    rows.sort(key=lambda row: row.ratio)
+    seeds = sorted({row.info["seed"] for row in rows})
+    groups = {f"Seed {seed}": [row for row in rows if row.info["seed"] == seed] for seed in seeds}
+    if len(seeds) > 1:
+        groups["All seeds"] = rows
+    groups["Without algebra"] = [row for row in rows if not row.info["algebra"]]
+
+    def spread(name, ratios):
+        figures = median(ratios), min(ratios), max(ratios)
+        return [name, str(len(ratios)), *map(times, figures), str(sum(r < 2 for r in ratios))]
+
+    leads = markdown(
+        ["The sweep's `Network` calls", "Cases", "Median lead", "Least", "Most", "Under 2×"],
+        [spread(name, [row.ratio for row in part]) for name, part in groups.items() if part],
+    )
+    worst = markdown(
+        ["Its worst cases", "numbann", "Against the fastest peer", "Of the BLAS rate"],
+        [
+            [row.work, duration(row.seconds["numbann"]), row.against(row.peer), row.share_cell()]
+            for row in rows[: WORST_SHOWN * len(seeds)]
+        ],
+    )
+    return f"{leads}\n{worst}"
+
+
 def chart(rows, path):
-    rows = [row for row in rows if row.ratio or row.numpy_ratio][::-1]
+    rows = [row for row in rows if row.ratio][::-1]
     figure = Figure((10, 1 + 0.16 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    for name in ["NumPy", *PEERS]:
+    for name in PEERS:
         points = [
             (row.seconds[name] / row.seconds["numbann"], k)
             for k, row in enumerate(rows)
@@ -107,11 +162,11 @@ def chart(rows, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path)
+    parser.add_argument("results", type=Path, nargs="+", help="such as one file for each seed")
     parser.add_argument("--print", action="store_true", help="show the table, and write nothing")
     arguments = parser.parse_args()
     machine, rows = read(arguments.results)
-    text = table(machine, rows)
+    text = "\n".join(filter(None, [describe(machine), sweep_summary(rows), table(rows)]))
     print(text)
     if not arguments.print:
         page = DOCS / "benchmarks.md"

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-SECONDS = 1.0
+SECONDS = 0.5
 CALLER = f"""
 import time
 import numpy as np

@@ -17,6 +17,7 @@ from numbann.data import load_titanic
 
 MODULES = {"numbann": numbann, "scikit-learn": neural_network}
 TABLES = ["Titanic", "iris", "wine", "breast_cancer", "digits", "diabetes", "50,000 rows"]
+SLOW_TABLES = ["digits", "50,000 rows", "sparse text"]
 GRIDS = {
     6: {"mlp__hidden_layer_sizes": [(16,), (100,)], "mlp__alpha": [1e-4, 1e-2, 1]},
     24: {
@@ -66,6 +67,7 @@ def race_fits(race, library, work, name, dtype, tolerance, **settings):
         library,
         [partial(fit, MODULES[library])],
         check,
+        slow=name in SLOW_TABLES,
     )
 
 
@@ -98,8 +100,7 @@ def test_sparse(race, library):
 
 
 @each_library
-@pytest.mark.parametrize("settings", GRIDS)
-@pytest.mark.parametrize("name", ["wine", "breast_cancer"])
+@pytest.mark.parametrize(("name", "settings"), [("wine", 6), ("breast_cancer", 24)])
 def test_grid_search(race, library, name, settings):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
 
@@ -117,6 +118,7 @@ def test_grid_search(race, library, name, settings):
         library,
         [partial(search, library)],
         partial(np.testing.assert_allclose, search("numbann")),
+        slow=True,
     )
 
 

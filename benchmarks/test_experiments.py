@@ -32,7 +32,7 @@ def search_by_rows(case):
 def test_titanic_search(race, hidden, library):
     case = titanic_case("search", hidden, activation="identity", members=1000)
     found = ways(library, case) if library in BACKENDS else [partial(search_by_rows, case)]
-    race(case, library, found, partial(case.check, expected=None), folds=case.folds)
+    race(case, library, found, case.check, slow=True, algebra=case.algebra)
 
 
 def logistic_neuron(library):
@@ -63,7 +63,7 @@ def logistic_neuron(library):
 def test_logistic_neuron(race, library):
     check = partial(np.testing.assert_allclose, logistic_neuron("numbann")(), rtol=1e-9)
     work = "logistic neuron, 200 rows, 10,000 full-batch steps, float64"
-    race(work, library, [logistic_neuron(library)], check)
+    race(work, library, [logistic_neuron(library)], check, slow=True)
 
 
 @cache

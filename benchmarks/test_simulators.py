@@ -145,7 +145,7 @@ def batched(xp, product, layers, h):
     return product(h, layers[-1][0]) + layers[-1][1][:, None]
 
 
-@pytest.mark.parametrize("library", ["numbann", "batched NumPy", "JAX"])
+@pytest.mark.parametrize("library", ["numbann", "NumPy", "JAX"])
 @pytest.mark.parametrize(
     ("sizes", "count", "rows"), [((4, 16, 1), 64, 4), ((17, 64, 64, 6), 1000, 1)], ids=str
 )
@@ -155,8 +155,8 @@ def test_population(race, sizes, count, rows, library):
     X = np.random.default_rng(0).standard_normal((count, rows, sizes[0]), f32)
     layers = [tuple(map(np.ascontiguousarray, layer)) for layer in layers_of(net, members)]
     ways = [partial(net.forward, X, members)]
-    if library == "batched NumPy":
-        ways = [partial(batched, np, np.matmul, layers, X)]
+    if library == "NumPy":
+        ways = [partial(batched, np, np.matmul, layers, X)]  # written by hand
     elif library == "JAX":
         jax = pytest.importorskip("jax")
         operands = jax.device_put((layers, X))

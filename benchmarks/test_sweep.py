@@ -8,7 +8,10 @@ from benchmarks.cases import Case
 from benchmarks.peers import LIBRARIES, contest, scikit
 from numbann.kernels.formulas import ACTIVATIONS
 
-NETWORK_CALLS = ["forward", "score", "loss_and_gradient", "evaluate", "search", "evolve", "fit"]
+NETWORK_CALLS = [
+    *["forward", "score", "loss_and_gradient", "evaluate", "search", "evolve", "fit"],
+    *["forward_shared", "forward_own", "jacobian", "backward"],
+]
 ESTIMATOR_CALLS = ["mlp_fit", "partial_fit", "predict"]
 
 # What keeps the slowest library within seconds.
@@ -27,14 +30,13 @@ def draw_case(rng, call):
     case = Case(
         call,
         sizes,
-        between(10, 2_000_000),
+        between(1 if call == "forward_own" else 10, 2_000_000),
         activation=str(rng.choice(list(activations))),
         output=str(rng.choice(outputs)),
         dtype=str(rng.choice(["float32", "float64"])),
-        frame=bool(rng.random() < 0.3),
-        extra={"sweep": True, "width": max(sizes[1:])},
+        frame=bool(rng.random() < 0.3) and call != "forward_own",
     )
-    if call in ("evaluate", "search"):
+    if call in ("evaluate", "search", "forward_shared", "forward_own"):
         case.members = between(2, 3000)
     elif call == "evolve":
         case.members, case.epochs = 2 * between(5, 50), between(3, 20)
@@ -51,24 +53,36 @@ def is_affordable(case):
     values = max(
         passes * sum(case.sizes[1:]), case.rows * case.sizes[0], (steps + case.members) * n_params
     )
+    if case.call == "forward_own":
+        values = max(values, passes * case.sizes[0])
+    elif case.call == "jacobian":  # a peer may differentiate from either end
+        values = max(values, case.rows * sum(case.sizes) * max(case.sizes[0], case.sizes[-1]))
     return case.flops <= MOST_FLOPS and values <= MOST_VALUES and steps <= MOST_STEPS
 
 
-def sweep(seed, size):
+def sweep(calls, seed, size):
     rng = np.random.default_rng(seed)
-    for call in (NETWORK_CALLS + ESTIMATOR_CALLS) * size:
+    for call in calls * size:
         while not is_affordable(case := draw_case(rng, call)):
             pass
         yield case
 
 
 def pytest_generate_tests(metafunc):
-    cases = sweep(
-        metafunc.config.getoption("--sweep-seed"), metafunc.config.getoption("--sweep-size")
-    )
-    metafunc.parametrize("case", list(cases), ids=str)
+    options = metafunc.config.option
+    of_network = metafunc.function is test_network_calls
+    calls = NETWORK_CALLS if of_network else ESTIMATOR_CALLS
+    cases = list(sweep(calls, options.sweep_seed, options.sweep_size))
+    for case in cases:
+        case.compiles = options.sweep_compile
+        case.extra = {"seed": options.sweep_seed, "of_network": of_network}
+    metafunc.parametrize("case", cases, ids=str)
     metafunc.parametrize("library", LIBRARIES)
 
 
-def test_sweep(race, case, library):
+def test_network_calls(race, case, library):
+    contest(race, library, case)
+
+
+def test_estimator_calls(race, case, library):
     contest(race, library, case)

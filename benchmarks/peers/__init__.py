@@ -4,7 +4,8 @@ A module has a function for each call that its library can do. The function prep
 could prepare ahead, and returns one callable for each way worth trying, such as each chunk size.
 """
 
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import pytest
 
@@ -29,9 +30,15 @@ def ways(library, case):
     return function(case) if function else []
 
 
+@lru_cache(maxsize=1)
+def prepared(case):
+    """A copy of the case, whose data is freed when the next case comes, and its check."""
+    case = replace(case)
+    return case, partial(case.check, expected=ways("numbann", case)[0]())
+
+
 def contest(race, library, case):
     """Time one library on a case."""
-    found = ways(library, case)
-    check = found and partial(case.check, expected=ways("numbann", case)[0]())
-    extra = {"flops": case.flops, "dtype": case.dtype, "folds": case.folds} | case.extra
-    race(case, library, found, check, **extra)
+    case, check = prepared(case)
+    extra = {"flops": case.flops, "dtype": case.dtype, "algebra": case.algebra} | case.extra
+    race(case, library, ways(library, case), check, slow=case.slow, **extra)

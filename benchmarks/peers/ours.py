@@ -11,6 +11,14 @@ def forward(case, backend):
     return partial(case.network(backend).forward, case.data[0])
 
 
+def forward_shared(case, backend):
+    return partial(case.network(backend).forward, case.data[0], case.candidates)
+
+
+def forward_own(case, backend):
+    return partial(case.network(backend).forward, case.own_rows, case.candidates)
+
+
 def jacobian(case, backend):
     return partial(case.network(backend).jacobian, case.data[0])
 
@@ -34,8 +42,16 @@ def evaluate(case, backend):
 
 
 def search(case, backend):
-    net = case.network(backend)
-    return lambda: (net.search(*case.data, n_candidates=case.members).loss, net.params)
+    net, settings = case.network(backend), {"distribution": case.distribution}
+
+    def redraw():
+        return case.network("cpu").sample(case.members, **settings)
+
+    def run():
+        found = net.search(*case.data, n_candidates=case.members, **settings)
+        return found.loss, net.params, redraw
+
+    return run
 
 
 def evolve(case, backend):

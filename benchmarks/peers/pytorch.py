@@ -21,7 +21,7 @@ ACTIVATIONS = {
     "softplus": functional.softplus,
 }
 OUTPUTS = {
-    "softmax": partial(torch.softmax, dim=1),
+    "softmax": partial(torch.softmax, dim=-1),
     "sigmoid": torch.sigmoid,
     "identity": lambda z: z,
 }
@@ -58,49 +58,129 @@ def row_losses(case, z, y):
     return 0.5 * (z - y).square().sum(1)
 
 
-def by_rows(case, function):
+def with_compiled(case, function, sizes):
+    """Pairs of a function and a chunk size: eager at each size, and compiled at one of them.
+
+    Each shape takes seconds to compile, so the compiled size divides the whole into equal parts.
+    """
+    pairs = [(function, size) for size in sizes]
+    if case.compiles:
+        torch.compiler.reset()  # or it would fall back to eager after a few shapes
+        total = case.members if case.members > 1 else case.rows
+        middle = sizes[len(sizes) // 2]
+        size = next(size for size in range(middle, total + 1) if total % size == 0)
+        pairs.append((torch.compile(function, dynamic=False), size))
+    return pairs
+
+
+def by_rows(case, of_chunk, combine, sizes=(2048, 16384, 131072)):
+    """Ways to take `combine(results)`, where each result is `of_chunk(X, y)` of some rows."""
     data = tensors(case)
 
-    def run(size):
+    def run(function, size):
         X, y = data()
-        return function(
-            [(X, y)] if size == case.rows else zip(X.split(size), y.split(size), strict=True)
-        )
+        if size == case.rows:
+            return combine([function(X, y)])
+        return combine(map(function, X.split(size), y.split(size)))
 
-    return [partial(run, size) for size in chunk_sizes(case.rows, 2048, 16384, 131072)]
+    pairs = with_compiled(case, of_chunk, chunk_sizes(case.rows, *sizes))
+    return [partial(run, *pair) for pair in pairs]
 
 
 def forward(case):
     layers, output = layers_of(case), OUTPUTS[case.output]
-    return by_rows(case, lambda chunks: [output(logits(case, layers, X)) for X, _ in chunks])
+    return by_rows(case, lambda X, _: output(logits(case, layers, X)), list)
+
+
+def population_forward(case, rows):
+    layers = [(torch.tensor(w), torch.tensor(b)[:, None]) for w, b in case.stacked_layers()]
+
+    def outputs(layers, x):
+        for k, (w, b) in enumerate(layers):
+            x = torch.baddbmm(b, ACTIVATIONS[case.activation](x) if k else x, w)
+        return OUTPUTS[case.output](x)
+
+    def way(function, size):
+        parts = [slice(k, k + size) for k in range(0, case.members, size)]
+        chunks = [(part, [(w[part], b[part]) for w, b in layers]) for part in parts]
+
+        def run():
+            X = rows()
+            if size == case.members:
+                return function(layers, X)
+            return [function(chunk, X[part]) for part, chunk in chunks]
+
+        return run
+
+    return [way(*pair) for pair in with_compiled(case, outputs, member_chunks(case))]
+
+
+def forward_shared(case):
+    data = tensors(case)
+    return population_forward(case, lambda: data()[0].expand(case.members, -1, -1))
+
+
+def forward_own(case):
+    X = torch.tensor(case.own_rows)
+    return population_forward(case, lambda: X)
+
+
+def jacobian(case):
+    layers = layers_of(case)
+
+    def outputs(x):
+        for k, (w, b) in enumerate(layers):
+            x = (ACTIVATIONS[case.activation](x) if k else x) @ w + b
+        return OUTPUTS[case.output](x)
+
+    def ways(differentiate):
+        of_rows = torch.vmap(differentiate(outputs))
+        return by_rows(case, lambda X, _: of_rows(X), list, (512, 4096))
+
+    return ways(torch.func.jacrev) + ways(torch.func.jacfwd)
+
+
+def backward(case):
+    data, layers, d_outputs = tensors(case), layers_of(case), torch.tensor(case.d_outputs)
+    leaves = [each.requires_grad_() for layer in layers for each in layer]
+
+    def outputs(X):
+        return OUTPUTS[case.output](logits(case, layers, X))
+
+    def run(function, size):
+        for leaf in leaves:
+            leaf.grad = None
+        parts = [part.requires_grad_() for part in data()[0].split(size)]
+        for X, d_part in zip(parts, d_outputs.split(size), strict=True):
+            function(X).backward(d_part)
+        return [leaf.grad for leaf in leaves], [part.grad for part in parts]
+
+    pairs = with_compiled(case, outputs, chunk_sizes(case.rows, 2048, 16384, 131072))
+    return [partial(run, *pair) for pair in pairs]
+
+
+def share_of_loss(case, layers):
+    return lambda X, y: row_losses(case, logits(case, layers, X), y).sum() / case.rows
 
 
 def score(case):
-    layers = layers_of(case)
-
-    def mean(chunks):
-        return (
-            sum(row_losses(case, logits(case, layers, X), y).sum() for X, y in chunks) / case.rows
-        )
-
-    return by_rows(case, mean)
+    return by_rows(case, share_of_loss(case, layers_of(case)), sum)
 
 
 def loss_and_gradient(case):
     layers = layers_of(case)
     leaves = [each.requires_grad_() for layer in layers for each in layer]
 
-    def total(chunks):
+    def total(parts):
         loss = 0
         for leaf in leaves:
             leaf.grad = None
-        for X, y in chunks:
-            part = row_losses(case, logits(case, layers, X), y).sum() / case.rows
+        for part in parts:
             part.backward()
             loss += part.item()
         return loss, [leaf.grad for leaf in leaves]
 
-    return by_rows(case, total)
+    return by_rows(case, share_of_loss(case, layers), total)
 
 
 def population_losses(case, members, X, y):
@@ -122,32 +202,39 @@ def member_chunks(case):
     return chunk_sizes(case.members, *fitting)
 
 
+def population_ways(case):
+    return with_compiled(case, partial(population_losses, case), member_chunks(case))
+
+
 def evaluate(case):
     data, candidates = tensors(case), torch.tensor(case.candidates)
 
-    def run(size):
+    def run(losses, size):
         X, y = data()
-        return torch.cat([population_losses(case, part, X, y) for part in candidates.split(size)])
+        return torch.cat([losses(part, X, y) for part in candidates.split(size)])
 
-    return [partial(run, size) for size in member_chunks(case)]
+    return [partial(run, *way) for way in population_ways(case)]
 
 
 def search(case):
-    data, bound = tensors(case), torch.tensor(case.network()._model.initial_scale())
+    data, bound = tensors(case), torch.tensor(case.network().model.initial_scale())
 
-    def run(size):
-        (X, y), best = data(), (np.inf, None)
+    def draw(size, generator):
         for start in range(0, case.members, size):
-            members = (
-                bound.new_empty(min(size, case.members - start), len(bound))
-                .uniform_(-1, 1)
-                .mul_(bound)
-            )
-            loss, index = population_losses(case, members, X, y).min(0)
-            best = (loss, members[index]) if loss < best[0] else best
-        return best
+            members = bound.new_empty(min(size, case.members - start), len(bound))
+            yield members.uniform_(-1, 1, generator=generator).mul_(bound)
 
-    return [partial(run, size) for size in member_chunks(case)]
+    def seeded():
+        return torch.Generator().manual_seed(0)
+
+    def run(losses, size, generator):
+        (X, y), best = data(), (np.inf, None)
+        for members in draw(size, generator):
+            loss, index = losses(members, X, y).min(0)
+            best = (loss, members[index]) if loss < best[0] else best
+        return *best, lambda: torch.cat(list(draw(size, seeded())))
+
+    return [partial(run, *way, seeded()) for way in population_ways(case)]
 
 
 def fit(case):

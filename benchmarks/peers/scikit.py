@@ -43,7 +43,7 @@ def started(case, module, **extra):
 
 def mlp_fit(case, module=neural_network, **extra):
     model, y = estimator(case, module, **extra)
-    return [lambda: model.fit(case.data[0], y).loss_curve_[:3]]
+    return [lambda: model.fit(case.data[0], y).loss_curve_]
 
 
 def partial_fit(case, module=neural_network, **extra):

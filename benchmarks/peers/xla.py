@@ -10,6 +10,7 @@ from jax import lax
 
 from benchmarks.cases import NOISE, RATE, STEP, chunk_sizes
 
+FEW_ROWS = 32
 ACTIVATIONS = {
     "identity": lambda z: z,
     "tanh": jnp.tanh,
@@ -89,6 +90,37 @@ def forward(case):
     return [compiled(case, partial(run, size), first_layers(case)) for size in row_chunks(case)]
 
 
+def population_forward(case, own_rows):
+    """With the library's product, and for a few rows with one that XLA fuses into a loop."""
+
+    def outputs(multiply, layers, x):
+        for k, (w, b) in enumerate(layers):
+            x = multiply(ACTIVATIONS[case.activation](x) if k else x, w) + b
+        return OUTPUTS[case.output](x)
+
+    def run(multiply, size, layers, own, X, _):
+        def member(pair):
+            return outputs(multiply, pair[0], X if own is None else pair[1])
+
+        if size == case.members:
+            return jax.vmap(member)((layers, own))
+        return lax.map(member, (layers, own), batch_size=size if size > 1 else None)
+
+    options = [(jnp.matmul, size) for size in chunk_sizes(case.members, *fitting(case), 2**31)]
+    if case.rows <= FEW_ROWS:
+        options.append((lambda x, w: (x[:, :, None] * w).sum(1), case.members))
+    first = case.stacked_layers(), own_rows
+    return [compiled(case, partial(run, *option), *first) for option in options]
+
+
+def forward_shared(case):
+    return population_forward(case, None)
+
+
+def forward_own(case):
+    return population_forward(case, case.own_rows)
+
+
 def jacobian(case):
     def run(differentiate, size, layers, X, _):
         of_rows = jax.vmap(differentiate(lambda x: OUTPUTS[case.output](logits(case, layers, x))))
@@ -151,11 +183,13 @@ def population_losses(case, members, X, y, size, transposed):
     return lax.map(loss, members, batch_size=size if size > 1 else None)
 
 
+def fitting(case):
+    """Numbers of members whose activations fit in each level of the cache."""
+    return [max(1, values // (case.rows * max(case.sizes[1:]))) for values in (2**17, 2**20, 2**23)]
+
+
 def population_ways(case):
-    fitting = (
-        max(1, values // (case.rows * max(case.sizes[1:]))) for values in (2**17, 2**20, 2**23)
-    )
-    return product(chunk_sizes(case.members, *fitting), (False, True))
+    return product(chunk_sizes(case.members, *fitting(case)), (False, True))
 
 
 def evaluate(case):
@@ -170,15 +204,18 @@ def evaluate(case):
 
 
 def search(case):
+    def draw(bound):
+        shape = case.members, len(bound)
+        return bound * jax.random.uniform(jax.random.key(0), shape, bound.dtype, -1)
+
     def run(way, bound, X, y):
-        members = bound * jax.random.uniform(
-            jax.random.key(0), (case.members, len(bound)), bound.dtype, -1
-        )
+        members = draw(bound)
         losses = population_losses(case, members, X, y, *way)
         return losses.min(), members[losses.argmin()]
 
-    bound = case.network()._model.initial_scale()
-    return [compiled(case, partial(run, way), bound) for way in population_ways(case)]
+    bound = case.network().model.initial_scale()
+    jobs = [compiled(case, partial(run, way), bound) for way in population_ways(case)]
+    return [lambda job=job: (*job(), partial(draw, bound)) for job in jobs]
 
 
 def evolve(case):
