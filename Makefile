@@ -27,12 +27,15 @@ check: .venv/test-$(FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# PEERS= leaves out PyTorch and JAX.
+# PEERS= leaves out PyTorch and JAX. SEEDS are those of the random sweep.
 PEERS ?= ,bench
+SEEDS ?= 0,1,2
 bench: .venv/test-$(FILES)
 	$(INSTALL) '.[test$(PEERS)]'
+	mkdir -p build
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
-		$(BIN)/pytest benchmarks --benchmark-quiet --benchmark-json=build/benchmarks.json
+		$(BIN)/pytest benchmarks --sweep-seed $(SEEDS) --sweep-size 1 \
+		--benchmark-quiet --benchmark-json=build/benchmarks.json
 	$(BIN)/python -m benchmarks.report build/benchmarks.json
 
 $(BIN)/pip:

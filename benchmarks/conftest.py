@@ -20,9 +20,13 @@ BLAS_OVERRIDES = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
 collect_ignore = ["gpu"]
 
 
+def seeds(text):
+    return [int(part) for part in text.split(",")]
+
+
 def pytest_addoption(parser):
-    parser.addoption("--sweep-seed", type=int, default=0)
-    parser.addoption("--sweep-size", type=int, default=2, help="shapes for each call")
+    parser.addoption("--sweep-seed", type=seeds, default=[0], help="one, or several as 1,2,3")
+    parser.addoption("--sweep-size", type=int, default=2, help="shapes for each call and seed")
     parser.addoption("--sweep-compile", action="store_true", help="try torch.compile in the sweep")
 
 
@@ -75,13 +79,12 @@ def race(benchmark):
     def run(work, library, ways, check, slow=False, **extra):
         if not ways:
             pytest.skip(f"{library} cannot do this")
-        rounds, earlier, timed = SLOW_ROUNDS if slow else ROUNDS, [], []
-        for way in ways:
-            first = first_call(way, check)
-            wait_for_idle_threads()
-            if len(ways) == 1 and library in INTERPRETED and first > LONG_CALL:
-                earlier = [first]  # it counts as the first round
-            timed.append(first if earlier else warm_time(way))
+        rounds = SLOW_ROUNDS if slow else ROUNDS
+        firsts = [first_call(way, check) for way in ways]
+        wait_for_idle_threads()
+        is_a_round = len(ways) == 1 and library in INTERPRETED and firsts[0] > LONG_CALL
+        earlier = firsts if is_a_round else []
+        timed = earlier or [warm_time(way) for way in ways]
         fastest, iterations = int(np.argmin(timed)), int(SHORTEST_ROUND / min(timed)) + 1
         benchmark.group = str(work)
         benchmark.extra_info.update(library=library, way=fastest, **extra)

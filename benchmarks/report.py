@@ -1,10 +1,11 @@
-"""Turns pytest-benchmark's JSON into the table and the chart of docs/benchmarks.md."""
+"""Turns pytest-benchmark's JSON into the tables and the chart of docs/benchmarks.md."""
 
 import argparse
 import json
 import re
 from collections import defaultdict
 from importlib.metadata import distributions
+from itertools import compress
 from pathlib import Path
 from statistics import median
 
@@ -13,7 +14,20 @@ from matplotlib.figure import Figure
 DOCS = Path(__file__).parent.parent / "docs"
 PEERS = ["NumPy", "scikit-learn", "PyTorch", "JAX", "ONNX Runtime"]
 LOOPS = ["Numba loop", "Python loop"]  # written by hand: no library
-WORST_SHOWN = 5
+WORST_SHOWN = 5  # for each seed
+# The tables' order and headings. Any other file comes last, under its own name.
+SUITES = {
+    "test_network": "Network calls",
+    "test_estimators": "Estimators",
+    "test_derivatives": "Derivatives and loss functions",
+    "test_simulators": "Simulators",
+    "test_control": "Control",
+    "test_experiments": "Teaching experiments",
+    "test_scaling": "Ten times the work",
+    "test_contention": "A busy machine",
+    "test_startup": "Start-up",
+    "test_sweep": "The random sweep",
+}
 PACKAGES = ["numba", "numpy", "scikit-learn", "torch", "jax", "onnxruntime"]
 
 
@@ -36,9 +50,8 @@ class Row:
             )
             for each in results
         }
-        self.info = next(
-            each["extra_info"] for each in results if each["extra_info"]["library"] == "numbann"
-        )
+        own = next(each for each in results if each["extra_info"]["library"] == "numbann")
+        self.info, self.suite = own["extra_info"], Path(own["fullname"].split("::")[0]).stem
         ours, algebra = self.seconds["numbann"], self.info.get("algebra")
         self.work = work + (f" ({', '.join(algebra)})" if algebra else "")
         self.peer, self.loop = self.fastest(PEERS), self.fastest(LOOPS)
@@ -105,7 +118,20 @@ def describe(machine):
 def table(rows):
     libraries = [name for name in ["numbann", *PEERS] if any(name in row.seconds for row in rows)]
     ratios = ["Against the fastest peer", "Against a loop", "Of the BLAS rate"]
-    return markdown(["Work", *libraries, *ratios], [row.cells(libraries) for row in rows])
+    header, lines = ["Work", *libraries, *ratios], [row.cells(libraries) for row in rows]
+    is_used = [any(column) for column in zip(*lines, strict=True)]
+    header, *lines = (list(compress(line, is_used)) for line in [header, *lines])
+    return markdown(header, lines)
+
+
+def tables(rows):
+    """One for each file of benchmarks."""
+    suites = {name: [] for name in SUITES}
+    for row in rows:
+        suites.setdefault(row.suite, []).append(row)
+    return [
+        f"### {SUITES.get(name, name)}\n\n{table(part)}" for name, part in suites.items() if part
+    ]
 
 
 def sweep_summary(rows):
@@ -162,11 +188,13 @@ def chart(rows, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, nargs="+", help="such as one file for each seed")
-    parser.add_argument("--print", action="store_true", help="show the table, and write nothing")
+    parser.add_argument(
+        "results", type=Path, nargs="+", help="a later file's rows replace equal ones"
+    )
+    parser.add_argument("--print", action="store_true", help="show the tables, and write nothing")
     arguments = parser.parse_args()
     machine, rows = read(arguments.results)
-    text = "\n".join(filter(None, [describe(machine), sweep_summary(rows), table(rows)]))
+    text = "\n".join(filter(None, [describe(machine), sweep_summary(rows), *tables(rows)]))
     print(text)
     if not arguments.print:
         page = DOCS / "benchmarks.md"

@@ -59,7 +59,7 @@ def test_forward(benchmark, load):
 
     alone = sorted(run(NUMBA_NUM_THREADS="1") for _ in range(3))[1]
     means = []
-    benchmark.pedantic(lambda: means.append(run()), rounds=3)
     benchmark.group = f"forward 20-64-2, 2,000 rows, on {load}"
+    benchmark.pedantic(lambda: means.append(run()), rounds=3)
     benchmark.extra_info.update(library="numbann", seconds=sorted(means)[1])
     benchmark.extra_info["note"] = f": mean call, {sorted(means)[1] / alone:.2f}× one thread's time"

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numba import get_num_threads, njit, prange
 
+from benchmarks.checks import flat
 from numbann import Network
 from numbann.control import DEFAULTS
 
@@ -138,7 +139,7 @@ def evosax(hidden):
 def test_cartpole(race, hidden, library):
     def check(outcome):
         params, mean_length = outcome
-        fresh = play(network(hidden), np.tile(params, (100, 1)), np.random.default_rng(1))
+        fresh = play(network(hidden), np.tile(flat(params), (100, 1)), np.random.default_rng(1))
         assert fresh.mean() >= SOLVED
         assert mean_length > 0.7 * LONGEST  # so neither gains much from episodes that end early
 

@@ -141,13 +141,18 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 
-@each_library
+def peak_bytes(library, settings):
+    command = [sys.executable, "-c", SEARCH_PEAK, library, str(settings)]
+    return int(subprocess.run(command, check=True, capture_output=True).stdout) * 1024
+
+
 @pytest.mark.parametrize("settings", [4, 12])
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
-def test_grid_search_memory(library, settings, capsys):
+def test_grid_search_memory(benchmark, settings):
     """The peak of a whole process, for models of two million parameters."""
-    command = [sys.executable, "-c", SEARCH_PEAK, library, str(settings)]
-    peak = int(subprocess.run(command, check=True, capture_output=True).stdout) * 1024
-    with capsys.disabled():
-        print(f"\n{library}, {settings} settings × 5 folds, 500 × 20,000: {peak / 1e9:.2f} GB")
-    assert peak < 1e9
+    benchmark.group = f"grid search in a new process, {settings} settings × 5 folds, 500 × 20,000"
+    ours = benchmark.pedantic(peak_bytes, ("numbann", settings))
+    theirs = peak_bytes("scikit-learn", settings)
+    note = f": {ours / 1e9:.2f} GB at the peak, against scikit-learn's {theirs / 1e9:.2f} GB"
+    benchmark.extra_info.update(library="numbann", note=note)
+    assert max(ours, theirs) < 1e9

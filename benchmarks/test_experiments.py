@@ -14,7 +14,7 @@ from numbann.data import load_blobs, load_street_lights
 def search_by_rows(case):
     X, y = case.data
     net, rng, best = case.network(), np.random.default_rng(0), (np.inf, None)
-    bound, layers = net._model.initial_scale(), list(zip(net.weights, net.biases, strict=True))
+    bound, layers = net.model.initial_scale(), list(zip(net.weights, net.biases, strict=True))
     for _ in range(case.members):
         net.params[:], loss = rng.uniform(-bound, bound), 0.0
         for row, label in zip(X, y, strict=True):

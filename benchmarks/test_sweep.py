@@ -1,5 +1,6 @@
-"""Random shapes through every public call: `--sweep-seed` draws others."""
+"""Random shapes through every public call: `--sweep-seed 1,2,3` draws others."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -72,10 +73,13 @@ def pytest_generate_tests(metafunc):
     options = metafunc.config.option
     of_network = metafunc.function is test_network_calls
     calls = NETWORK_CALLS if of_network else ESTIMATOR_CALLS
-    cases = list(sweep(calls, options.sweep_seed, options.sweep_size))
-    for case in cases:
-        case.compiles = options.sweep_compile
-        case.extra = {"seed": options.sweep_seed, "of_network": of_network}
+    cases = [
+        replace(
+            case, compiles=options.sweep_compile, extra={"seed": seed, "of_network": of_network}
+        )
+        for seed in options.sweep_seed
+        for case in sweep(calls, seed, options.sweep_size)
+    ]
     metafunc.parametrize("case", cases, ids=str)
     metafunc.parametrize("library", LIBRARIES)
 

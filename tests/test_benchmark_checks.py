@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.cases import Case, titanic_case
 from benchmarks.peers import ours
-from benchmarks.report import Row, sweep_summary
+from benchmarks.report import SUITES, Row, sweep_summary, tables
+from tests.problems import ROOT
 
 SEARCH = titanic_case("search", (16,), members=200)
 EVOLVE = titanic_case("evolve", (8,), members=20, epochs=20)
@@ -88,9 +89,13 @@ def test_the_flops_of_the_derivatives():
     assert Case("forward_own", (3, 5, 2), 7, members=4).flops == 50 * 7 * 4
 
 
-def row(seconds, **info):
+def row(seconds, suite="test_network", **info):
     results = [
-        {"extra_info": {"library": name} | info, "stats": {"median": median, "min": 0.001}}
+        {
+            "fullname": f"benchmarks/{suite}.py::test_it[a/b]",
+            "extra_info": {"library": name} | info,
+            "stats": {"median": median, "min": 0.001},
+        }
         for name, median in seconds.items()
     ]
     return Row("work", results, {"float32": 100.0})
@@ -114,3 +119,11 @@ def test_the_summary_of_a_sweep():
     ]
     rows.append(row({"numbann": 1, "scikit-learn": 40}, of_network=False, seed=0))
     assert "| All seeds | 3 | 3.0× | 1.50× | 9.0× | 1 |" in sweep_summary(rows)
+
+
+def test_every_file_of_benchmarks_gets_a_table():
+    assert {path.stem for path in ROOT.glob("benchmarks/test_*.py")} == set(SUITES)
+    rows = [row({"numbann": 2}, "test_new"), row({"numbann": 1, "JAX": 3}, "test_control")]
+    control, new = (each.splitlines() for each in tables(rows))
+    assert (control[0], control[-1]) == ("### Control", "| work | 1 s | 3 s | **3.0×** |")
+    assert (new[0], new[-1]) == ("### test_new", "| work | 2 s |")

@@ -39,7 +39,7 @@ def forward_members(case):
 
 
 def search(case):
-    (bound,) = upload(case.network()._model.initial_scale())
+    (bound,) = upload(case.network().model.initial_scale())
 
     def run(size):
         (X, y), losses, winners = upload(*case.data), [], []

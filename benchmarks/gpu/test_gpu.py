@@ -66,7 +66,7 @@ def ways(library, case):
 def case(request):
     case = replace(request.param)  # a copy, so that its data is freed after use
     if case.call == "fit_many":  # the peers start where the estimators do
-        scale = case.network()._model.initial_scale()
+        scale = case.network().model.initial_scale()
         starts = [RandomState(k).uniform(-scale, scale) for k in range(case.members)]
         case.candidates = np.array(starts, case.dtype)
     if case.call == "forward_members":

@@ -38,7 +38,7 @@ def forward_members(case):
 
 
 def search(case):
-    bound = case.network()._model.initial_scale()
+    bound = case.network().model.initial_scale()
 
     def run(chunks, transposed, X, y):
         def best_of(key):

@@ -242,7 +242,7 @@ def evolve(case):
         return lax.scan(generation, carry, jax.random.split(jax.random.key(0), case.epochs))[0][2:]
 
     net = case.network()
-    first = net.params, net._model.initial_scale()
+    first = net.params, net.model.initial_scale()
     return [compiled(case, partial(run, way), *first) for way in population_ways(case)]
 
 
