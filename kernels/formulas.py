@@ -249,9 +249,8 @@ class Head(NamedTuple):
     loss: Formula  # of z, y and the parameter if there is one
     gradient: Formula  # likewise
     parameter: str | None = None  # its name; `Model.loss_parameter` has its value
-    never_negative: bool = (
-        True  # the loss, even by rounding: a search can then drop candidates early
-    )
+    # Whether the loss is never below 0, even by rounding. A search can then drop candidates early.
+    never_negative: bool = True
 
     @property
     def classifies(self) -> bool:
@@ -273,10 +272,8 @@ ACTIVATIONS = {
 CLASSES, PROBABILITIES = Targets(low=0, are_classes=True), Targets(low=0, high=1)
 NUMBERS, COUNTS = Targets(), Targets(low=0)
 IDENTITY, SIGMOID, TANH = ACTIVATIONS["identity"], ACTIVATIONS["sigmoid"], ACTIVATIONS["tanh"]
-SOFTMAX, EXP = (
-    Activation(softmax_term, softmax_gradient),
-    Activation(exponential, exponential_slope),
-)
+SOFTMAX = Activation(softmax_term, softmax_gradient)
+EXP = Activation(exponential, exponential_slope)
 
 # By the names of the output and the loss. An output's default loss comes first.
 HEADS = {

@@ -27,6 +27,6 @@ def short_chunks(monkeypatch):
     from numbann.kernels.cpu.host import jobs
 
     monkeypatch.setattr(jobs, "CHUNK_WORK", 1)
-    jobs.training_plan.cache_clear()
+    jobs.split_training.cache_clear()
     yield
-    jobs.training_plan.cache_clear()
+    jobs.split_training.cache_clear()

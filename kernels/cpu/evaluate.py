@@ -41,7 +41,7 @@ class EvaluateJob(Job):
     span_rows: int  # whole segments
     spans: int
     candidates: int
-    group: int
+    group: int  # candidates in each
     classifies: bool
 
     # After its block's values, a worker has a slot for each candidate of a group, and then
@@ -137,10 +137,8 @@ def score_group(
     A candidate that has already passed `best_sum` is dropped: its loss becomes infinite.
     """
     segment, so_far = block.first // job.segment_rows, sums_so_far(job, block)
-    starts_segment, starts_task = (
-        block.first % job.segment_rows == 0,
-        block.first % job.span_rows == 0,
-    )
+    starts_segment = block.first % job.segment_rows == 0
+    starts_task = block.first % job.span_rows == 0
     losses = scores + 2 * segment * job.candidates
     rights = losses + job.candidates
     for k in range(members):
@@ -164,9 +162,11 @@ def score_group(
 def lowest_sum(
     job: EvaluateJob, block: Block, params: Reals, stride: int, members: int, best_sum: float
 ) -> float:
-    """Of `best_sum` and the group's, if the task has had all rows and the candidate could win."""
+    """The lowest of `best_sum` and the loss sums of the group's finite candidates."""
+    if job.spans > 1:  # the task has seen only some of the rows
+        return best_sum
     so_far = sums_so_far(job, block)
-    for k in range(members if job.spans == 1 else 0):
+    for k in range(members):
         if so_far[k] < best_sum:
             is_finite = True
             for index in range(k * stride, k * stride + block.plan.n_params):
@@ -177,8 +177,8 @@ def lowest_sum(
 
 @by_address
 def take_means(job: EvaluateJob, scores: Doubles, total_weight: float) -> None:
-    """Once the last launch is done. A regression or a NaN loss has no accuracy."""
-    if 0 < job.stop_task < job.tasks:
+    """Turn the segments' sums into means. A regression or a NaN loss has no accuracy."""
+    if 0 < job.stop_task < job.tasks:  # another launch follows
         return
     for k in range(job.candidates):
         loss = right = 0.0

@@ -50,7 +50,7 @@ class TrainJob(Job):
 @kernel
 @njit(parallel=True)
 def train(job: TrainJob, scratch: Bytes, members: Annotated[Any, PointerTo(Member)]) -> None:
-    """Take each member through its budget of rows, or to its end."""
+    """Take each member through its budget of rows for this launch, or to its end."""
     team = job.team
     for worker in prange(job.workers):
         block = start_worker(job, scratch, worker)
@@ -88,7 +88,7 @@ def shuffle_rows(member: Member, block: Block, team: int) -> None:
     if member.twister:
         shuffle(member.training.order, rows, member.twister)
     elif member.settings.shuffle:
-        tasks = min(member.cuts.most_tasks, rows // SHUFFLE_ROWS)
+        tasks = min(member.split.most_tasks, rows // SHUFFLE_ROWS)
         share_out(member, block, team, SHUFFLE, 0, rows, tasks, TASK_MULTIPLE)
 
 
@@ -109,7 +109,7 @@ def next_chunk(member: Member) -> tuple[int, int]:
     done, rows = member.phase.batch_done, batch_rows(member.settings, member.state)
     if done == 0:
         start_batch(member)
-    return member.state.position + done, min(member.cuts.chunk_rows, rows - done)
+    return member.state.position + done, min(member.split.chunk_rows, rows - done)
 
 
 @inlined
@@ -125,8 +125,8 @@ def finish_chunk(member: Member, count: int) -> bool:
 @by_address
 def predict_batch(member: Member, block: Block, team: int) -> None:
     """For a loss function: write the outputs of the batch's next chunk, and go back to Python."""
-    cuts, (first, count) = member.cuts, next_chunk(member)
-    share_out(member, block, team, PREDICT, first, count, cuts.shards, cuts.plan.row_multiple)
+    split, (first, count) = member.split, next_chunk(member)
+    share_out(member, block, team, PREDICT, first, count, split.shards, split.plan.row_multiple)
     if finish_chunk(member, count):
         member.phase.stage = AWAITING_LOSS
     member.budget = 0
@@ -135,13 +135,13 @@ def predict_batch(member: Member, block: Block, team: int) -> None:
 @by_address
 def sum_batch(member: Member, block: Block, team: int) -> bool:
     """Add the batch's next chunk to the shards' gradients. Returns whether that was its last."""
-    cuts, phase, (first, count) = member.cuts, member.phase, next_chunk(member)
-    if cuts.shards == 1:
+    split, phase, (first, count) = member.split, member.phase, next_chunk(member)
+    if split.shards == 1:
         shards, loss = 1, gradient_task(member, block, 0, first, first + count)
     else:
-        multiple = cuts.plan.row_multiple
+        multiple = split.plan.row_multiple
         shards, loss, _ = share_out(
-            member, block, team, GRADIENT, first, count, cuts.shards, multiple
+            member, block, team, GRADIENT, first, count, split.shards, multiple
         )
     if phase.batch_done == 0:
         phase.batch_shards = shards
@@ -153,7 +153,7 @@ def sum_batch(member: Member, block: Block, team: int) -> bool:
 @by_address
 def take_step(member: Member, block: Block, team: int) -> None:
     """Update the parameters. If the result is not finite, put the old ones back."""
-    phase, size, tasks = member.phase, member.cuts.plan.n_params, member.cuts.update_tasks
+    phase, size, tasks = member.phase, member.split.plan.n_params, member.split.update_tasks
     member.next_rate += 1
     if member.outputs:
         phase.stage = PREDICTING
@@ -171,16 +171,16 @@ def take_step(member: Member, block: Block, team: int) -> None:
 @by_address
 def end_epoch(member: Member, block: Block, team: int) -> None:
     """Validate, apply the stopping rules, and keep a new best."""
-    cuts, settings, state = member.cuts, member.settings, member.state
+    split, settings, state = member.split, member.settings, member.state
     if member.outputs:  # only Python can validate by a loss function
         member.budget = 0
         return
     loss = tally = math.nan
-    if cuts.validation_tasks:
-        rows, multiple = member.validation.rows, cuts.validation_plan.row_multiple
+    if split.validation_tasks:
+        rows, multiple = member.validation.rows, split.validation_plan.row_multiple
         _, loss, tally = share_out(
-            member, block, team, VALIDATE, 0, rows, cuts.validation_tasks, multiple
+            member, block, team, VALIDATE, 0, rows, split.validation_tasks, multiple
         )
     if close_epoch(settings, state, member.history + state.epoch * HISTORY_COLUMNS, loss, tally):
-        for k in range(cuts.plan.n_params):
+        for k in range(split.plan.n_params):
             member.best[k] = member.params[k]

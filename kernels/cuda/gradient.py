@@ -24,7 +24,7 @@ from numbann.kernels.cuda.heads import output_gradient, read_logits, score_tile
 from numbann.kernels.cuda.passes import (
     Dataset,
     Destination,
-    Step,
+    Route,
     Tile,
     backward_pass,
     choose_range,
@@ -73,7 +73,7 @@ def input_gradient(space: Any, net: Net, d_inputs: Reals, first: int, count: int
     """From the first layer's deltas, through the tile of the inputs. Starts with a barrier."""
     layer, tile = read_layer(net, 0), Tile(quads(count), net.stride, True)
     barrier()
-    propagate(space, layer, tile, Step(layer.deltas, layer.inputs, False, 0))
+    propagate(space, layer, tile, Route(layer.deltas, layer.inputs, False, 0))
     rows = Destination(d_inputs, first * net.n_inputs, net.n_inputs, 1)
     store_tile(space, net, layer.inputs, net.n_inputs, count, rows)
 

@@ -24,7 +24,7 @@ from numbann.kernels.cuda.heads import output_gradient, read_logits
 from numbann.kernels.cuda.passes import (
     Dataset,
     Destination,
-    Step,
+    Route,
     Tile,
     choose_range,
     forward_pass,
@@ -84,7 +84,7 @@ def pass_forwards(space: Any, net: Net, count: int, chosen: int) -> None:
         layer, hidden = read_layer(net, index), index < net.depth - 1
         target = layer.outputs if hidden else layer.deltas
         barrier()
-        push_tangent(space, layer, tile, Step(layer.inputs, target, hidden, layer.deltas))
+        push_tangent(space, layer, tile, Route(layer.inputs, target, hidden, layer.deltas))
     through_output(space, net, count)
 
 
@@ -97,7 +97,7 @@ def pass_backwards(space: Any, net: Net, count: int, chosen: int) -> None:
         layer, slopes = read_layer(net, index), read_layer(net, max(0, index - 1)).deltas
         source = layer.outputs if index < net.depth - 1 else layer.deltas
         barrier()
-        propagate(space, layer, tile, Step(source, layer.inputs, index > 0, slopes))
+        propagate(space, layer, tile, Route(source, layer.inputs, index > 0, slopes))
 
 
 def differentiate_tile(block: Block, work: Derivatives, first: int) -> None:

@@ -34,7 +34,7 @@ class Tile(NamedTuple):
     training: bool  # keep the slopes
 
 
-class Step(NamedTuple):
+class Route(NamedTuple):
     """The offsets of the tiles that take a derivative through one layer."""
 
     source: int
@@ -198,7 +198,7 @@ def bias_gradient(space: Any, layer: Dense, tile: Tile, out: Any, to: int) -> No
         out[to + layer.biases + unit] += total
 
 
-def carry(space: Any, weights: Operand, units: int, terms: int, tile: Tile, step: Step) -> None:
+def carry(space: Any, weights: Operand, units: int, terms: int, tile: Tile, route: Route) -> None:
     """The product of a matrix of units x terms with one tile, times the slopes, into another."""
     sums = cuda.local.array((4, 4), REAL)
     n_quads = quads(units)
@@ -208,25 +208,25 @@ def carry(space: Any, weights: Operand, units: int, terms: int, tile: Tile, step
             clear(sums, 4)
             first = weights.start + 4 * quad * weights.line_stride
             lines = Operand(first, weights.line_stride, weights.term_stride)
-            rows = Operand(step.source + 4 * lane, 1, tile.stride)
+            rows = Operand(route.source + 4 * lane, 1, tile.stride)
             multiply(sums, 4, space, lines, rows, quads(terms))
             for i in range(4):
                 start = (4 * quad + i) * tile.stride + 4 * lane
-                if step.has_slopes:
+                if route.has_slopes:
                     for j in range(4):
-                        sums[i, j] *= space[at(step.slopes + start + j)]
+                        sums[i, j] *= space[at(route.slopes + start + j)]
                 for j in range(4):
-                    space[at(step.target + start + j)] = sums[i, j]
+                    space[at(route.target + start + j)] = sums[i, j]
 
 
-def propagate(space: Any, layer: Dense, tile: Tile, step: Step) -> None:
+def propagate(space: Any, layer: Dense, tile: Tile, route: Route) -> None:
     """W @ delta, back to the layer's inputs."""
-    carry(space, Operand(layer.weights, layer.stride, 1), layer.fan_in, layer.fan_out, tile, step)
+    carry(space, Operand(layer.weights, layer.stride, 1), layer.fan_in, layer.fan_out, tile, route)
 
 
-def push_tangent(space: Any, layer: Dense, tile: Tile, step: Step) -> None:
+def push_tangent(space: Any, layer: Dense, tile: Tile, route: Route) -> None:
     """W.T @ tangent, on to the layer's units."""
-    carry(space, Operand(layer.weights, 1, layer.stride), layer.fan_out, layer.fan_in, tile, step)
+    carry(space, Operand(layer.weights, 1, layer.stride), layer.fan_out, layer.fan_in, tile, route)
 
 
 def backward_pass(space: Any, net: Net, count: int, out: Any, to: int) -> None:
@@ -240,7 +240,7 @@ def backward_pass(space: Any, net: Net, count: int, out: Any, to: int) -> None:
         barrier()
         if index:
             slopes = read_layer(net, index - 1).deltas
-            propagate(space, layer, tile, Step(layer.deltas, slopes, True, slopes))
+            propagate(space, layer, tile, Route(layer.deltas, slopes, True, slopes))
         if is_thin(quads(layer.fan_in), quads(layer.fan_out)):
             weight_gradient(space, layer, tile, out, to, 1)
         else:

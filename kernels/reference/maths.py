@@ -82,8 +82,10 @@ def loss(model: Model, z: Array, y: Array) -> Array:
         each = np.abs(z - y)
     elif model.loss == "quantile":
         each = np.maximum(model.loss_parameter * (y - z), (1 - model.loss_parameter) * (z - y))
-    else:
+    elif model.loss == "poisson":
         each = y * (np.log(np.where(y > 0, y, 1)) - z) + np.exp(z) - y
+    else:
+        raise NotImplementedError(f"reference/maths.py has no loss for {model.loss}")
     return np.asarray(each.sum(axis=-2))
 
 
@@ -98,7 +100,9 @@ def loss_gradient(model: Model, z: Array, y: Array) -> Array:
         return np.asarray(((np.sign(a - y) + 1) / 2 - model.loss_parameter) * (a != y))
     if model.loss == "squared_error":
         return output_gradient(model, z, a - y)
-    return np.asarray(a - y)
+    if model.loss in ("cross_entropy", "poisson"):
+        return np.asarray(a - y)
+    raise NotImplementedError(f"reference/maths.py has no loss gradient for {model.loss}")
 
 
 def is_right(model: Model, z: Array, y: Array) -> Array:

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from numbann import arguments
 from numbann.estimators import validation
 from numbann.estimators.fitting import prepare
+from numbann.estimators.internals import Internals, Link
 from numbann.estimators.parameters import CHECKS, Checker
 from numbann.estimators.problem import Dataset, Extras
-from numbann.estimators.state import Link, State
 from numbann.importing import OUTPUTS, SKLEARN_NAMES
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
 from numbann.kernels.model import Array, Model
@@ -83,7 +83,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     backend: str = "cpu"
     dtype: DTypeLike | None = None
 
-    _state = State()
+    _internals = Internals()
     _check_parameters = Checker(CHECKS)
 
     @abstractmethod
@@ -109,15 +109,15 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         quantile = self.quantile if loss == "quantile" else None
         return arguments.architecture(sizes, activation, output, loss, True, dtype, quantile)
 
-    def _adopt(self, network: Network, state: State) -> None:
+    def _adopt(self, network: Network, internals: Internals) -> None:
         self.coefs_, self.intercepts_ = list(network.weights), list(network.biases)
         built_for = self.activation, self.out_activation_, self.backend
         link = Link(network, (*self.coefs_, *self.intercepts_), built_for)
-        self._state = state._replace(link=link)
+        self._internals = internals._replace(link=link)
 
     def _link(self) -> Link | None:
         """The link, unless `coefs_` or `intercepts_` have been given other arrays."""
-        link = self._state.link
+        link = self._internals.link
         if link is None:
             return None
         arrays = (*self.coefs_, *self.intercepts_)
@@ -142,7 +142,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         Views(network.weights, "coefs_")[:] = coefs
         Views(network.biases, "intercepts_")[:] = [np.ravel(each) for each in self.intercepts_]
         if link:
-            self._adopt(network, self._state)
+            self._adopt(network, self._internals)
         return network
 
     def _predictor(self) -> Network:
@@ -166,7 +166,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights are stored once, in the network, and linked again on loading."""
-        attributes = super().__getstate__() | {"_state": self._state.to_plain()}
+        attributes = super().__getstate__() | {"_internals": self._internals.to_plain()}
         if "coefs_" in attributes and self._link():
             attributes["_network"] = self._layers()
             del attributes["coefs_"], attributes["intercepts_"]
@@ -174,14 +174,14 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         network = attributes.pop("_network", None)
-        if "_state" in attributes:
-            state = State.from_plain(attributes["_state"])
+        if "_internals" in attributes:
+            internals = Internals.from_plain(attributes["_internals"])
         else:
-            state = State.from_first_release(attributes)
-        super().__setstate__(attributes | {"_state": state})
+            internals = Internals.from_first_release(attributes)
+        super().__setstate__(attributes | {"_internals": internals})
         if network is not None and "coefs_" not in attributes:
             self.backend = network.backend  # a network leaves a GPU that is not there
-            self._adopt(network, state)
+            self._adopt(network, internals)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")

@@ -17,8 +17,8 @@ from numbann import inputs
 from numbann.estimators import validation
 from numbann.estimators.base import PARAMETERS, BaseMLP
 from numbann.estimators.fitting import Snapshot, prepare
+from numbann.estimators.internals import Labels
 from numbann.estimators.problem import Dataset, Extras
-from numbann.estimators.state import Labels
 from numbann.kernels.model import Array
 
 
@@ -43,10 +43,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         return tags
 
     def _encode(self, y: Any, learn: bool) -> Array:
-        labels = self._state.labels
+        labels = self._internals.labels
         if learn or labels is None:
             labels = Labels(y.ndim == 2, sparse.issparse(y))
-            self._state = self._state._replace(labels=labels)
+            self._internals = self._internals._replace(labels=labels)
         if labels.multilabel != (y.ndim == 2):
             form = "no label columns, but be 1-D" if y.ndim == 2 else "a column for each label"
             raise ValueError(f"y must have {form}, like the targets that the model began with")
@@ -137,7 +137,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     def _picks_one_output(self) -> bool:
         """Whether the largest output names the class. If not, each output is a yes or a no."""
-        labels = self._state.labels
+        labels = self._internals.labels
         if labels is None:  # the user has assigned every fitted attribute
             return bool(self.out_activation_ == "softmax")
         return len(self.classes_) > 2 and not labels.multilabel
@@ -154,7 +154,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             chosen = chosen[:, 0] if chosen.shape[1:] == (1,) else chosen
         if chosen.ndim == 1:
             return self.classes_.take(chosen, mode="clip")  # a single class still has an output
-        if not (self._state.labels and self._state.labels.sparse):
+        if not (self._internals.labels and self._internals.labels.sparse):
             return chosen
         as_array = get_config().get("sparse_interface") == "sparray"
         return sparse.csr_array(chosen) if as_array else sparse.csr_matrix(chosen)

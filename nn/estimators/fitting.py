@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple, Self
 
 from numbann.estimators.diagnosis import diagnose
+from numbann.estimators.internals import Internals
 from numbann.estimators.lbfgs import Lbfgs
 from numbann.estimators.problem import Dataset, Problem, pose
 from numbann.estimators.scaling import last_layer
-from numbann.estimators.state import State
 from numbann.estimators.stochastic import Stochastic
 from numbann.network import Network
 
@@ -55,23 +55,25 @@ class Fitting(NamedTuple):
     def record(self) -> None:
         """Put what the solver has reached on the estimator."""
         estimator, problem, model = self.estimator, self.problem, self.problem.backend.model
-        momentum, old = self.solver.record(), estimator._state
+        momentum, old = self.solver.record(), estimator._internals
         link = estimator._link() if problem.incremental else None
-        state = State(link, old.labels, problem.scale, problem.stream, momentum, old.generator)
+        internals = Internals(
+            link, old.labels, problem.scale, problem.stream, momentum, old.generator
+        )
         params = problem.params
         if problem.scale:
             params = params.copy()  # `judge` needs the standardised ones
             problem.scale.restore(last_layer(model, params))
         if link and link.network.model is model:
-            link.network.params[:], estimator._state = params, state
+            link.network.params[:], estimator._internals = params, internals
         else:  # `fit` leaves the old network whole, so that `fit_many` can go back to it
-            estimator._adopt(Network.from_model(model, params, estimator.backend), state)
+            estimator._adopt(Network.from_model(model, params, estimator.backend), internals)
 
     def judge(self) -> None:
         """Raise or warn about how training went."""
         loss = self.solver.judge()
         if not self.problem.incremental:
-            diagnose(self.problem, self.estimator._state.link.network, loss)
+            diagnose(self.problem, self.estimator._internals.link.network, loss)
 
 
 def prepare(estimator: Any, dataset: Dataset, incremental: bool = False) -> Fitting:

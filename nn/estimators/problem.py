@@ -8,8 +8,8 @@ from sklearn.utils import check_random_state
 
 from numbann import inputs
 from numbann.estimators import validation
+from numbann.estimators.internals import Internals
 from numbann.estimators.scaling import ROBUST_LOSSES, TargetScale, last_layer
-from numbann.estimators.state import State
 from numbann.estimators.stream import Stream, follow
 from numbann.kernels import open_backend
 from numbann.kernels.interface import Backend
@@ -82,9 +82,9 @@ def pose(estimator: Any, dataset: Dataset, incremental: bool) -> Problem:
     if fitted:
         model = continued_model(estimator, fitted.model, sizes, output, X.dtype)
         params = fitted.params.astype(model.dtype)
-        if estimator._state.scale:
+        if estimator._internals.scale:
             scale, stream, growth = continued_scale(
-                estimator._state, model, params, y, weight, incremental
+                estimator._internals, model, params, y, weight, incremental
             )
     else:
         model = estimator._model(sizes, output, X.dtype)
@@ -123,9 +123,9 @@ def read_afresh(estimator: Any, dataset: Dataset) -> tuple[Any, Array]:
     else:
         X, y = read(estimator, dataset.X, dataset.y, estimator.dtype, reset=True, learn=True)
         found = {name: getattr(estimator, name) for name in READ if hasattr(estimator, name)}
-        labels = estimator._state.labels
+        labels = estimator._internals.labels
         dataset.memo[key] = X, y, found, labels
-    estimator._state = State(labels=labels, generator=estimator._state.generator)
+    estimator._internals = Internals(labels=labels, generator=estimator._internals.generator)
     return X, y
 
 
@@ -139,13 +139,13 @@ def row_weights(estimator: Any, y: Array, given: Any, name: str) -> Array | None
 
 def generator_for(estimator: Any) -> np.random.RandomState:
     """As `check_random_state`. Seeding the estimator's own again is 50 times as quick."""
-    seed, generator = estimator.random_state, estimator._state.generator
+    seed, generator = estimator.random_state, estimator._internals.generator
     if type(seed) is int and generator is not None:
         generator.seed(seed)
     else:
         generator = check_random_state(seed)
         if type(seed) is int:
-            estimator._state = estimator._state._replace(generator=generator)
+            estimator._internals = estimator._internals._replace(generator=generator)
     return generator  # type: ignore[no-any-return]
 
 
@@ -174,15 +174,15 @@ def continued_model(estimator: Any, model: Model, sizes: Any, output: str, dtype
 
 
 def continued_scale(
-    state: Any, model: Model, params: Array, y: Array, weight: Array | None, incremental: bool
+    internals: Any, model: Model, params: Array, y: Array, weight: Array | None, incremental: bool
 ) -> tuple[TargetScale, Stream | None, Array | None]:
     """The scale, stream and growth to go on with. Standardises `params` in place."""
-    scale, layer, robust = state.scale, last_layer(model, params), model.loss in ROBUST_LOSSES
+    scale, layer, robust = internals.scale, last_layer(model, params), model.loss in ROBUST_LOSSES
     if robust != scale.robust and not incremental:  # a warm start under another kind of loss
         scale = TargetScale.of(y, weight, robust)
-        scale.take_over(state.scale, layer, doubtful=True)
-    elif state.stream:
-        return follow(scale, state.stream, y, weight, layer)
+        scale.take_over(internals.scale, layer, doubtful=True)
+    elif internals.stream:
+        return follow(scale, internals.stream, y, weight, layer)
     else:
         scale.standardise(layer)
     return scale, None, None

@@ -9,11 +9,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
+# Pickles of version 0.1.0 look for `Momentum` in this module.
+from numbann.estimators.internals import Momentum
 from numbann.estimators.problem import CURVES, Problem
 from numbann.estimators.scaling import ROBUST_LOSSES, last_layer, mean_and_deviation
-
-# Pickles of version 0.1.0 look for `Momentum` in this module.
-from numbann.estimators.state import Momentum
 from numbann.kernels import steps
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
@@ -142,7 +141,7 @@ class Stochastic:
     def _carry_over(self, state: steps.State) -> Array | None:
         """Go on from the last call's state. Returns its moments, if they still apply."""
         estimator, problem = self.estimator, self.problem
-        best, before = getattr(estimator, "best_loss_", None), estimator._state.momentum
+        best, before = getattr(estimator, "best_loss_", None), estimator._internals.momentum
         if best is not None:
             state.best = best
         same_size = before and before.moments.shape[1] == len(problem.params)

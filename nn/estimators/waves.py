@@ -32,7 +32,7 @@ class Task(NamedTuple):
     random_state: Any  # stands in for the estimator's own during the fit
 
 
-class Member(NamedTuple):
+class Entrant(NamedTuple):
     """A task in a wave. With neither of the others, it is a subclass with a `fit` of its own."""
 
     task: Task
@@ -48,24 +48,24 @@ def with_random_state(task: Task, call: Callable[[], Result]) -> Result:
         task.estimator.random_state = own
 
 
-def enrol(task: Task) -> Member:
+def enrol(task: Task) -> Entrant:
     if type(task.estimator).fit is not BaseMLP.fit:
-        return Member(task)
+        return Entrant(task)
     try:
         fitting = with_random_state(task, lambda: prepare(task.estimator, task.dataset))
     except Exception as error:
-        return Member(task, error=error)
+        return Entrant(task, error=error)
     fitting.before.attributes["random_state"] = task.estimator.random_state
-    return Member(task, fitting)
+    return Entrant(task, fitting)
 
 
-def memory_needed(member: Member, datasets: set[Dataset]) -> int:
+def memory_needed(entrant: Entrant, datasets: set[Dataset]) -> int:
     """Bytes that the member adds to a wave that has these datasets. The first one is free."""
-    if member.fitting is None:
-        return WAVE_BYTES if member.error is None else MEMBER_BYTES
-    params, (X, y, *_) = member.fitting.problem.params, member.fitting.problem.data
+    if entrant.fitting is None:
+        return WAVE_BYTES if entrant.error is None else MEMBER_BYTES
+    params, (X, y, *_) = entrant.fitting.problem.params, entrant.fitting.problem.data
     own = PARAMETER_COPIES * params.nbytes + y.nbytes + ROW_BYTES * len(y) + MEMBER_BYTES
-    if not datasets or member.task.dataset in datasets:
+    if not datasets or entrant.task.dataset in datasets:
         return own
     return own + int(X.values.nbytes + X.columns.nbytes if type(X) is Sparse else X.nbytes)
 
@@ -80,26 +80,26 @@ def fit_in_waves(
     """
     tasks = iter(tasks)
     while wave := next_wave(tasks, strict):
-        solve([member.fitting for member in wave if member.fitting])
+        solve([entrant.fitting for entrant in wave if entrant.fitting])
         while wave:
             yield finish(wave[0].task, conclude(wave.pop(0)))
 
 
-def next_wave(tasks: Iterator[Task], strict: bool) -> list[Member]:
-    wave: list[Member] = []
+def next_wave(tasks: Iterator[Task], strict: bool) -> list[Entrant]:
+    wave: list[Entrant] = []
     datasets: set[Dataset] = set()
     size = 0
     try:
         while size < WAVE_BYTES and (task := next(tasks, None)):
-            wave.append(member := enrol(task))
-            if strict and member.error:
-                raise member.error
-            size += memory_needed(member, datasets)
+            wave.append(entrant := enrol(task))
+            if strict and entrant.error:
+                raise entrant.error
+            size += memory_needed(entrant, datasets)
             datasets.add(task.dataset)
     except BaseException:
-        for member in wave:
-            if member.fitting:
-                member.fitting.before.restore()
+        for entrant in wave:
+            if entrant.fitting:
+                entrant.fitting.before.restore()
         raise
     return wave
 
@@ -119,8 +119,8 @@ def solve(fittings: Sequence[Fitting]) -> None:
         fitting.record()
 
 
-def conclude(member: Member) -> Exception | None:
-    task, fitting, error = member
+def conclude(entrant: Entrant) -> Exception | None:
+    task, fitting, error = entrant
     try:
         if fitting:
             fitting.judge()

@@ -1,6 +1,6 @@
 """Cuts a call's work into tasks, and prepares the job that tells a kernel of them.
 
-What is summed with what follows from the shape of the problem alone. The number of threads may only
+The order of every sum depends only on the shape of the problem. The number of threads may only
 change who does which sum.
 """
 
@@ -33,7 +33,7 @@ from numbann.kernels.cpu.host.plans import (
 from numbann.kernels.cpu.host.threads import PARALLEL_WORK
 from numbann.kernels.cpu.jacobian import JacobianJob
 from numbann.kernels.cpu.passes.block import NOWHERE, Features, Plan
-from numbann.kernels.cpu.passes.member import TrainingPlan
+from numbann.kernels.cpu.passes.member import Split
 from numbann.kernels.cpu.passes.workers import Job
 from numbann.kernels.cpu.sample import SampleJob
 from numbann.kernels.cpu.vector.copying import load_features
@@ -71,7 +71,7 @@ LONGEST_SUM = 64  # blocks of a shard that float32 adds up well
 
 
 class Shape(NamedTuple):
-    """What the cuts depend on of an X."""
+    """All that the split into tasks needs to know of an X."""
 
     rows: int
     nonzeros: int | None  # in a row, or None for a dense X
@@ -155,6 +155,7 @@ def jacobian_job(model: Model, X: Matrix) -> JacobianJob:
 
 
 def evaluate_job(model: Model, X: Matrix, candidates: int, drawn: bool) -> EvaluateJob:
+    """To score this many candidates, which the kernel draws itself if `drawn`."""
     shape = Shape.of(X)
     plan, work, segment_rows = segmented(model, SCORES, shape)
     work = candidates * (work + drawn * NOISE_COST * model.n_params)
@@ -215,9 +216,9 @@ def power_of_two_up_to(limit: float) -> int:
 
 
 @lru_cache(maxsize=64)
-def training_plan(
+def split_training(
     model: Model, purpose: int, batch: Shape, validation: Shape | None, dropout: bool
-) -> TrainingPlan:
+) -> Split:
     (rows, nonzeros), n_params = batch, model.n_params
     cost = row_cost(model.layers, nonzeros)
     limits = (
@@ -243,7 +244,7 @@ def training_plan(
         )
         validation_plan = make_plan(model, use)
     whole_blocks = shards * round_up(plan.capacity, WIDEST_VECTOR)
-    return TrainingPlan(
+    return Split(
         plan=plan,
         shards=shards,
         chunk_rows=round_up(int(CHUNK_WORK / cost) + 1, whole_blocks),
@@ -258,21 +259,21 @@ def training_plan(
 
 
 def gradient_job(model: Model, X: Matrix, purpose: int) -> GradientJob:
-    """The rows are cut as one batch of training would be."""
+    """The rows are split as one batch of training would be."""
     shape = Shape.of(X)
-    cuts = training_plan(model, purpose, shape, None, False)
+    split = split_training(model, purpose, shape, None, False)
     shard_rows = round_up(
-        -(-min(shape.rows, cuts.chunk_rows) // cuts.shards), cuts.plan.row_multiple
+        -(-min(shape.rows, split.chunk_rows) // split.shards), split.plan.row_multiple
     )
     tasks = -(-shape.rows // shard_rows)
-    shards, work = min(cuts.shards, tasks), 3 * shape.rows * row_cost(model.layers, shape.nonzeros)
+    shards, work = min(split.shards, tasks), 3 * shape.rows * row_cost(model.layers, shape.nonzeros)
     return GradientJob(
-        plan=cuts.plan,
+        plan=split.plan,
         features=features_of(X, model.dtype),
         rows=shape.rows,
         shards=shards,
         shard_rows=shard_rows,
-        shard_stride=cuts.shard_stride,
-        has_totals=cuts.has_totals,
-        **sized(tasks, work, cuts.plan.n_values, model.dtype) | {"tasks_per_launch": shards},
+        shard_stride=split.shard_stride,
+        has_totals=split.has_totals,
+        **sized(tasks, work, split.plan.n_values, model.dtype) | {"tasks_per_launch": shards},
     )

@@ -27,9 +27,8 @@ class Launcher(Generic[AnyJob]):
     def __init__(self, kernel: Kernel, dtype: np.dtype[Any], job: AnyJob) -> None:
         self.kernel, self.dtype, self.job = kernel, dtype, job
         self.copy_job = type(job).from_buffer_copy
-        self.serial = kernel.serial(
-            dtype
-        )  # even for a large job: no later call waits to compile it
+        # Even a large job compiles the serial form now, so that no later call waits for it.
+        self.serial = kernel.serial(dtype)
         self.is_small = not threads.is_worth_sharing(job.work) and job.tasks_per_launch == job.tasks
 
     def run(self, *arguments: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numbann.kernels.cpu.host import threads
-from numbann.kernels.cpu.host.jobs import Shape, features_of, training_plan
+from numbann.kernels.cpu.host.jobs import Shape, features_of, split_training
 from numbann.kernels.cpu.host.launcher import Launcher, scratch_bytes
 from numbann.kernels.cpu.host.plans import BACKWARD, TRAINING, WIDEST_VECTOR
 from numbann.kernels.cpu.passes.member import (
@@ -42,14 +42,16 @@ def dataset_of(data: Data, dtype: np.dtype[Any], order: Array | None) -> Dataset
 
 
 def twister_words(shuffler: np.random.RandomState) -> Array:
+    """The state of its Mersenne Twister, with which the kernel shuffles as scikit-learn does."""
     state: Any = shuffler.get_state(legacy=False)["state"]
     return np.append(state["key"].astype(np.int64), state["pos"])
 
 
 def member_of(run: Run) -> Member:
+    """The run as the kernel reads it, with its working memory."""
     model, settings, data = run.model, run.settings, run.data
     validation = run.validation if run.loss_function is None else None
-    cuts = training_plan(
+    split = split_training(
         model,
         TRAINING if run.loss_function is None else BACKWARD,
         Shape.of(data.X, settings.batch_size),
@@ -57,16 +59,16 @@ def member_of(run: Run) -> Member:
         settings.drop_threshold > 0,
     )
     # A step writes whole vectors of the moments, so they get a padded copy.
-    stride = cuts.shard_stride
-    vectors = aligned_empty((2 + cuts.shards) * stride, model.dtype).reshape(-1, stride)
+    stride = split.shard_stride
+    vectors = aligned_empty((2 + split.shards) * stride, model.dtype).reshape(-1, stride)
     vectors[:2, : model.n_params] = run.moments
     keyed = settings.shuffle and run.shuffler is None
     member = Member(
-        cuts=cuts,
+        split=split,
         settings=settings,
         state=run.state,
         phase=Phase(),
-        outcomes=(Outcome * cuts.most_tasks)(),
+        outcomes=(Outcome * split.most_tasks)(),
         training=dataset_of(
             data, model.dtype, np.empty(data.size, np.int32) if keyed else data.rows
         ),
@@ -75,8 +77,8 @@ def member_of(run: Run) -> Member:
     )
     if settings.l2 or settings.batch_l2 or settings.weight_decay:
         member.is_weight = model.weight_mask(WIDEST_VECTOR)
-    if cuts.has_totals:
-        member.totals = np.empty((cuts.shards, stride))
+    if split.has_totals:
+        member.totals = np.empty((split.shards, stride))
     if keyed:
         member.subset = data.rows
     elif settings.shuffle and run.shuffler is not None:
@@ -100,8 +102,8 @@ def prepare_launch(pairs: Sequence[tuple[Run, Member]], rows: int) -> Launcher[T
         member.history = run.history
         member.phase.is_led = True
         work += run.row_cost * min(rows, run.rows_left)
-        tasks += member.cuts.most_tasks
-        values = max(values, member.cuts.n_values)
+        tasks += member.split.most_tasks
+        values = max(values, member.split.n_values)
     team = -(-threads.thread_count(work, tasks) // len(pairs))
     places, scratch = team * len(pairs), scratch_bytes(values, dtype)
     job = TrainJob(
@@ -130,7 +132,7 @@ def advance_by_function(run: Run, member: Member, loss_function: LossFunction, r
                 outputs, batch if order is None else order[batch]
             )
             phase.stage = LEARNING
-        member.budget, phase.is_led = min(rows, member.cuts.chunk_rows), True
+        member.budget, phase.is_led = min(rows, member.split.chunk_rows), True
         launcher.run(member)
         rows -= state.position - first
         if state.position == settings.rows:

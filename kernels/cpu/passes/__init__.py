@@ -1,1 +1,1 @@
-"""The steps over one block of rows, as Numba functions under the names of the NumPy backend."""
+"""The work on one block of rows, as Numba functions under the names of the NumPy backend."""

@@ -43,7 +43,7 @@ def loss_gradient(block: Block) -> float:
 
 @inlined
 def weight_gradient(block: Block, layer: Dense, out: Reals, fresh: bool) -> None:
-    """Of W and b together: the layer's inputs and a unit of ones, times its delta."""
+    """The gradient of W and b in one product: [inputs; ones] (units x rows) @ delta.T."""
     plan, rows = block.plan, block.count
     x, delta = units_at(block, layer.inputs), units_at(block, layer.outputs)
     m, n = layer.fan_in + plan.bias, layer.fan_out
@@ -79,7 +79,7 @@ def add_sparse_rows(block: Block, values: Any, out: Any) -> None:
 
 @by_address
 def sparse_weight_gradient(block: Block, out: Reals, total: Doubles, fresh: bool) -> None:
-    """Of the first layer. Rows add up one by one, so they go straight into any `total`."""
+    """The first layer's gradient. Rows add up one by one, so they go straight into any `total`."""
     if total:
         add_sparse_rows(block, as_reals(block.X), total)
         return

@@ -89,7 +89,7 @@ def load_inputs(block: Block, first: int, stop: int) -> None:
 
 @by_address
 def load_targets(block: Block) -> None:
-    """And the weights, of the rows that `load_inputs` has taken."""
+    """Load y and the sample weights of the rows that `load_inputs` has taken."""
     plan, rows = block.plan, Rows(block.order, block.first, block.count, block.order_end)
     columns, weight = plan.target_columns, block.values + plan.weight
     y = View(block.values + plan.y, plan.head_stride, 1)

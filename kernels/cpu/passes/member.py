@@ -22,8 +22,8 @@ LEARNING, PREDICTING, AWAITING_LOSS = range(3)
 
 
 @record
-class TrainingPlan(Record):
-    """How a run's work is cut up. It follows from the run's shape alone, and so do the bits."""
+class Split(Record):
+    """How a run's work is split into tasks. That depends only on its shape, never on threads."""
 
     plan: Plan
     shards: int  # of a batch, each with a gradient of its own
@@ -82,7 +82,7 @@ class Outcome(Record):
 class Member(Record):
     """One `Run`, with the memory that training it needs."""
 
-    cuts: TrainingPlan
+    split: Split
     settings: Settings
     state: State
     phase: Phase

@@ -31,13 +31,13 @@ share(
 
 @inlined
 def gradient_of(member: Member, shard: int) -> Reals:
-    return member.vectors + (2 + shard) * member.cuts.shard_stride
+    return member.vectors + (2 + shard) * member.split.shard_stride
 
 
 @inlined
 def old_values(member: Member, task: int) -> Reals:
     """Where a task of an update keeps them: over the gradient that its worker likely wrote."""
-    shard = task * member.phase.batch_shards // member.cuts.update_tasks if task else 0
+    shard = task * member.phase.batch_shards // member.split.update_tasks if task else 0
     return gradient_of(member, shard)
 
 
@@ -64,7 +64,7 @@ def use_member(block: Block, member: Member, plan: Plan, data: Dataset) -> None:
 
 @inlined
 def use_batch(block: Block, member: Member) -> None:
-    use_member(block, member, member.cuts.plan, member.training)
+    use_member(block, member, member.split.plan, member.training)
     block.batch_start = member.state.position
     block.drop_threshold = member.settings.drop_threshold
     if block.drop_threshold:
@@ -82,17 +82,17 @@ def outputs_task(member: Member, block: Block, start: int, stop: int) -> None:
 @by_address
 def gradient_task(member: Member, block: Block, shard: int, start: int, stop: int) -> float:
     """Add a range of the batch to one shard's gradient, and return its loss."""
-    cuts = member.cuts
+    split = member.split
     use_batch(block, member)
-    own, fresh = shard * cuts.shard_stride, member.phase.batch_done == 0
-    total = member.totals + own * cuts.has_totals  # a null pointer stays null
+    own, fresh = shard * split.shard_stride, member.phase.batch_done == 0
+    total = member.totals + own * split.has_totals  # a null pointer stays null
     return sum_gradient(block, start, stop, gradient_of(member, shard), total, fresh)
 
 
 @by_address
 def update_task(member: Member, task: int, start: int, stop: int) -> float:
     """Step a range of the parameters. Returns the sum of its old weights' squares, or NaN."""
-    shards, stride = member.phase.batch_shards, member.cuts.shard_stride
+    shards, stride = member.phase.batch_shards, member.split.shard_stride
     if member.totals:
         for shard in range(shards):
             for k in range(shard * stride + start, shard * stride + stop):
@@ -114,7 +114,7 @@ def update_task(member: Member, task: int, start: int, stop: int) -> float:
 @by_address
 def validation_task(member: Member, block: Block, start: int, stop: int) -> tuple[float, float]:
     """Sum the loss of a range of the validation rows, and the rows right or the squared errors."""
-    use_member(block, member, member.cuts.validation_plan, member.validation)
+    use_member(block, member, member.split.validation_plan, member.validation)
     plan, loss, tally = block.plan, 0.0, 0.0
     for first in range(start, stop, plan.capacity):
         load_inputs(block, first, stop)

@@ -3,7 +3,7 @@
 Starting a `prange` takes longer than a small step does, so the workers stay together for a whole
 launch. One leads: it goes through the steps, and posts each phase that can be shared. The others
 help by claiming that phase's tasks. The leader waits only for tasks that someone has claimed, so
-any number of helpers will do, and none.
+it works with any number of helpers, or with none.
 """
 
 from numbann.kernels.cpu.compiling.decorators import by_address

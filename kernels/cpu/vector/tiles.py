@@ -1,4 +1,4 @@
-"""View products in register tiles. One routine serves every pass, in either layout.
+"""Matrix products in register tiles. One routine serves every pass, in either layout.
 
 A tile is a small part of the result whose sums stay in registers until they are whole. Its rows are
 called lines, since they need not be rows of X.
@@ -26,7 +26,7 @@ _WIDE = (4, 2) if target.REGISTERS == 32 else (2,)
 BROADCAST_TILES = ((6, _WIDE), (4, (3, 2)), (2, (4, 2)), (1, (8, 4, 2)))
 # Columns, and the lines that go with them.
 DOT_TILES = ((4, (3, 2, 1)), (2, (4, 1)), (1, (4, 1)))
-SLAB_BYTES = 384
+SLAB_BYTES = 384  # of the summed axis, in one slab of a long sum
 
 
 class View(NamedTuple):
@@ -133,6 +133,7 @@ def prefetch_next_slab(p: Product, i: Value, lines: int) -> None:
 
 
 def broadcast_product(p: Product) -> None:
+    """Cover c with the largest tiles that fit, then with smaller ones, and last a masked one."""
     lanes, lines_done = p.c.at.lanes, Variable(simd.index(0))
     for lines, widths in BROADCAST_TILES:
         for i in spans(lines_done, p.m, lines):
@@ -180,6 +181,7 @@ def dot_tile(p: Product, i: Value, j: Value, lines: int, columns: int) -> None:
 
 
 def dot_product(p: Product) -> None:
+    """Cover c with dot tiles, the largest first."""
     columns_done = Variable(simd.index(0))
     for columns, heights in DOT_TILES:
         for j in spans(columns_done, p.n, columns):

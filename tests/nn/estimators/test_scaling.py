@@ -152,9 +152,9 @@ def test_outliers_spoil_no_robust_stream():
 def test_predictions_do_not_jump_when_the_scale_moves(loss, first_rows):
     targets = 2e5 + 50 * np.column_stack([y, y**2])
     model = regressor(loss).partial_fit(X[:first_rows], targets[:first_rows])
-    before, unit = model.predict(TEST), model._state.scale.unit
+    before, unit = model.predict(TEST), model._internals.scale.unit
     model.set_params(learning_rate_init=1e-15).partial_fit(X, 100 * targets - 99 * 2e5)
-    assert (model._state.scale.unit > 10 * unit).all()
+    assert (model._internals.scale.unit > 10 * unit).all()
     np.testing.assert_allclose(model.predict(TEST), before, rtol=1e-12)
 
 
@@ -171,7 +171,7 @@ def test_the_running_scale_is_that_of_all_the_rows():
     for rows in np.split(np.arange(1000), 50):
         values[:], weights[:] = targets[rows], weight[rows]  # a loader that reuses its arrays
         model.partial_fit(X[rows], values, weights)
-    scale = model.partial_fit(X[1000:], targets[1000:], weight[1000:])._state.scale
+    scale = model.partial_fit(X[1000:], targets[1000:], weight[1000:])._internals.scale
     np.testing.assert_allclose(scale.centre, np.average(targets, weights=weight), rtol=1e-13)
     np.testing.assert_allclose(scale.spread**2, np.cov(targets, aweights=weight, ddof=0))
 

@@ -43,7 +43,7 @@ PICKLED: dict[str, Any] = {
 }
 
 
-class State(NamedTuple):
+class Internals(NamedTuple):
     """It is replaced and never changed, so a shallow copy of an estimator can undo a call."""
 
     link: Link | None = None
