@@ -102,7 +102,7 @@ def test_memory_does_not_grow_with_the_candidates(host_backend):
         finally:
             tracemalloc.stop()
 
-    peak(1)
+    peak(150_000)  # compiles the kernel, in its parallel form too
     assert peak(1_000_000) < 1.25 * peak(150_000)
 
 
