@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 from numbann.arguments import flag
+from numbann.kernels.notice import is_watched
 
 SLICE_SECONDS = 0.05
 FIRST_SLICE = 1e9  # multiply-adds: within a slice on the CPU backend, some ten times that on NumPy
@@ -50,12 +51,6 @@ class Pace:
     def __exit__(self, *_: object) -> None:
         factor = growth(perf_counter() - self.start, SLICE_SECONDS)
         self.wanted = max(1, min(self.wanted, self.most)) * factor
-
-
-def is_watched(stream: Any) -> bool:
-    """Whether the stream is a terminal or a notebook's. Without a console it is None."""
-    notebook = type(stream).__module__.startswith("ipykernel")
-    return notebook or (hasattr(stream, "isatty") and bool(stream.isatty()))
 
 
 class Monitor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from typing import Any, get_type_hints
 
 import numpy as np
@@ -27,6 +28,7 @@ from numbann.kernels.cuda import (
     train,
 )
 from numbann.kernels.cuda.arguments import VectorOf
+from numbann.kernels.notice import announcing
 
 Function = Callable[..., Any]
 
@@ -137,11 +139,12 @@ def compiled(kernel: Function, dtype: np.dtype[Any], threads: int, foreign: Any 
         return cuda.jit(np.errstate(all="ignore")(lambda *arguments: body(*arguments)))
     types = signature(kernel, dtype, foreign)
     jit = partial(cuda.jit, max_registers=most_registers(kernel, dtype), **OPTIONS)
-    if foreign is None:
-        dispatcher = compile_cached(lambda: jit(function), types)
-        # As `cuda.jit(types)` does. A launch would otherwise take an address for an integer.
-        dispatcher._specialized = True
-    else:  # a conversion may link a library, and then cannot be saved
-        dispatcher = jit(types)(function)
+    with announcing(import_module("numba.cuda.core.event"), "numba-cuda:run_pass"):
+        if foreign is None:
+            dispatcher = compile_cached(lambda: jit(function), types)
+            # As `cuda.jit(types)` does. A launch would otherwise take an address for an integer.
+            dispatcher._specialized = True
+        else:  # a conversion may link a library, and then cannot be saved
+            dispatcher = jit(types)(function)
     toolkit.allow_shared_memory(dispatcher)
     return dispatcher

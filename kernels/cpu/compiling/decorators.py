@@ -16,12 +16,13 @@ from typing import Any, TypeVar, cast, get_type_hints
 import numpy as np
 from llvmlite import binding
 from numba import from_dtype, njit
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic, register_jitable
 
 from numbann.kernels.caching import compile_cached, renamed
 from numbann.kernels.cpu.compiling.pointers import numba_type
 from numbann.kernels.cpu.vector import target
+from numbann.kernels.notice import announcing
 
 # Nothing allocates or raises. Of fast-math, only contraction keeps NaN intact.
 OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
@@ -35,7 +36,8 @@ def compile_function(function: Any, label: str, signature: Any, **options: Any) 
     """A dispatcher for one signature, from the cache if it is there."""
     processor = repr((target.NAME, target.FEATURES, target.REGISTER_BYTES))
     copy = renamed(function, f"{label}_{hashlib.sha256(processor.encode()).hexdigest()[:8]}")
-    dispatchers.append(compile_cached(lambda: njit(**OPTIONS | options)(copy), signature))
+    with announcing(event, "numba:compile"):
+        dispatchers.append(compile_cached(lambda: njit(**OPTIONS | options)(copy), signature))
     return dispatchers[-1]
 
 
