@@ -11,6 +11,8 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
+from numbann import bench
+
 DOCS = Path(__file__).parent.parent / "docs"
 PEERS = ["NumPy", "scikit-learn", "PyTorch", "JAX", "ONNX Runtime"]
 LOOPS = ["Numba loop", "Python loop"]  # written by hand: no library
@@ -32,8 +34,7 @@ PACKAGES = ["numba", "numpy", "scikit-learn", "torch", "jax", "onnxruntime"]
 
 
 def duration(seconds):
-    factor, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{float(f'{seconds * factor:.3g}'):g} {unit}"
+    return bench.duration(seconds).replace("us", "µs")
 
 
 def times(ratio):

@@ -3,13 +3,14 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import event
 
-from numbann.data import load_titanic, titanic_candidates
+from numbann import bench
+from numbann.data import load_titanic, load_titanic_frame, titanic_candidates
 from numbann.kernels import BACKENDS
 from numbann.kernels.interface import BackendUnavailableError
 from numbann.kernels.model import Array
@@ -18,6 +19,16 @@ from numbann.progress import Progress
 
 REPEAT_SECONDS = 0.1  # a quicker job is repeated for this long, and its best time counts
 BASELINE_SECONDS = 0.5  # the baseline is stopped after this long, and its time scaled up
+NOTES = """\
+The first three searches draw tiny positive weights. In a deep net those give
+  every passenger nearly the same output, so it always guesses the larger class.
+The fourth draws 1,000 candidates as a new net would, with weights of both signs.
+TabularClassifier reads all 11 raw columns, and the others 4 prepared ones.
+evolve and fit use their default settings. Times exclude compiling."""
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.2f}"
 
 
 class Outcome(NamedTuple):
@@ -28,7 +39,7 @@ class Outcome(NamedTuple):
     share: float
 
     def time(self) -> str:
-        return f"{self.seconds * 1e3:,.2f}" if self.share == 1 else f"~{self.seconds * 1e3:,.0f}"
+        return milliseconds(self.seconds) if self.share == 1 else f"~{self.seconds * 1e3:,.0f}"
 
 
 class Job(NamedTuple):
@@ -62,28 +73,16 @@ class Job(NamedTuple):
         return min(runs, key=lambda run: run.seconds)
 
 
-class CompileNotice(event.Listener):  # type: ignore[misc]
-    """Speaks at Numba's first compile. Loading from the cache is not one."""
-
-    said = False
-
-    def on_start(self, _: object) -> None:
-        if not self.said:
-            print("Compiling the kernels. Later runs load them from the cache.", file=sys.stderr)
-        self.said = True
-
-    def on_end(self, _: object) -> None:
-        pass
-
-
 def titanic_jobs() -> list[Job]:
     jobs = []
     for sizes, drawn in titanic_candidates().items():
         title, candidates = f"search, {len(drawn):,} candidates", drawn.astype(np.float32)
         settings, warm_up = {"candidates": candidates}, {"candidates": candidates[:64]}
         jobs.append(Job(title, sizes, "identity", Network.search, settings, warm_up))
+    signed = {"n_candidates": 1000}, {"n_candidates": 64}
     return [
         *jobs,
+        Job("search, signed weights", (4, 100, 100, 2), "identity", Network.search, *signed),
         Job("evolve", (4, 100, 100, 2), "relu", Network.evolve, {}, {"generations": 1}),
         Job("fit (backpropagation)", (4, 100, 2), "relu", Network.fit, {}, {"epochs": 1}),
     ]
@@ -93,16 +92,28 @@ def print_row(method: str, net: str, *figures: str) -> None:
     print(f"{method:26}{net:23}" + "".join(f"{cell:>10}" for cell in figures), flush=True)
 
 
+def tabular_figures(backend: str, training_rows: int) -> list[str]:
+    """Its accuracy and its time. It cannot be stopped early, so NumPy is not timed beside it."""
+    from numbann import TabularClassifier  # slow to import, so after the nets' rows
+
+    X, y = load_titanic_frame()
+    model = TabularClassifier(random_state=0, backend=backend, progress=False)
+    train, test = slice(training_rows), slice(training_rows, None)
+    if backend != "numpy":
+        model.fit(X[train], y[train])  # which compiles
+    start = perf_counter()
+    model.fit(X[train], y[train])
+    seconds = perf_counter() - start
+    return [f"{model.score(X[test], y[test]):.1%}", milliseconds(seconds)]
+
+
 def print_table(backend: str) -> None:
     Network((4, 2), backend=backend)  # an unavailable backend fails here, before any output
-    if backend == "cuda":  # numba-cuda sends no event when it compiles a kernel
-        print("Compiling the CUDA kernels, unless they are in the cache.", file=sys.stderr)
     X, X_test, y, y_test = load_titanic()
     X32, jobs, compare = X.astype(np.float32), titanic_jobs(), backend != "numpy"
-    with event.install_listener("numba:compile", CompileNotice()):
-        for name in dict.fromkeys([backend, "numpy"]):
-            for job in jobs:
-                job.run(name, X32, y, None, **job.warm_up).net.score(X_test, y_test)
+    for name in dict.fromkeys([backend, "numpy"]):
+        for job in jobs:
+            job.run(name, X32, y, None, **job.warm_up).net.score(X_test, y_test)
 
     print(
         f"Titanic in float32: {len(y)} passengers to train on, accuracy on {len(y_test)} others\n"
@@ -116,29 +127,51 @@ def print_table(backend: str) -> None:
             figures += [baseline.time(), f"{baseline.seconds / ours.seconds:.1f}x"]
         folded = " *" if "identity" in ours.net.activation else ""
         print_row(job.title, f"{'-'.join(map(str, job.sizes))} {job.activation}{folded}", *figures)
+    print_row("TabularClassifier", "(an ensemble)", *tabular_figures(backend, len(y)))
 
-    from sklearn.ensemble import RandomForestClassifier  # slow to import, so after our rows
+    from sklearn.ensemble import RandomForestClassifier
 
     forest = RandomForestClassifier(random_state=0).fit(X, y)
     print_row("random forest", "(scikit-learn)", f"{forest.score(X_test, y_test):.1%}")
+    larger_class = np.bincount(y).argmax()
+    print_row("always the larger class", "(no model)", f"{np.mean(y_test == larger_class):.1%}")
     print("\n* Folded: every backend merges identity layers into one affine map.")
     if compare:
         print(f"~ Estimated: NumPy was stopped after {BASELINE_SECONDS} s, and its time scaled up.")
-    print("evolve and fit use their default settings. Times exclude compiling.")
+    print(NOTES)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status."""
+def version() -> str:
+    try:
+        return metadata.version("numbann")
+    except metadata.PackageNotFoundError:  # as in a frozen program
+        return "(not installed as a package)"
+
+
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="numbann",
         description="Search, evolve and train nets on the bundled Titanic table, and print their "
         "test accuracy and their time beside that of the NumPy backend.",
     )
-    parser.add_argument("--backend", choices=BACKENDS, default="cpu", help="default: cpu")
-    backend = parser.parse_args(argv).backend
+    parser.add_argument("--backend", choices=BACKENDS, help="default: cpu")
+    parser.add_argument("--version", action="version", version=f"numbann {version()}")
+    commands = parser.add_subparsers(dest="command", title="instead of that table")
+    purpose = "time a shape of your own on each backend, beside NumPy"
+    bench.add_arguments(commands.add_parser("bench", help=purpose, description=purpose))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    parser = make_parser()
+    options = parser.parse_args(argv)
     try:
-        print_table(backend)
-    except BackendUnavailableError as error:
+        if options.command == "bench":
+            bench.print_table(options)
+        else:
+            print_table(options.backend or "cpu")
+    except (BackendUnavailableError, bench.BenchError, MemoryError) as error:
         print("numbann: error:", *str(error).split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
