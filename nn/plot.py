@@ -3,6 +3,8 @@
 Each plot function draws on `ax`, or on pyplot's current Axes, and returns it.
 """
 
+import reprlib
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
@@ -17,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from numbann import arguments, inputs
 from numbann.columns import Columns, labels_of
+from numbann.evolution import EvolutionResult
 from numbann.kernels.model import Array
 from numbann.network import Network
 from numbann.search import SearchResult
@@ -182,25 +185,67 @@ def probability_map(
     return ax
 
 
-def loss_curve(history: History, *, ax: Axes | None = None) -> Axes:
+def _estimator_curves(model: Any) -> tuple[Any, Any]:
+    """Those of an MLP, of a pipeline's last step, or of a search's best model."""
+    if hasattr(model, "best_estimator_"):
+        return _estimator_curves(model.best_estimator_)
+    if hasattr(model, "steps"):
+        return _estimator_curves(model[-1])
+    if not hasattr(model, "loss_curve_"):
+        raise ValueError(
+            f"this {type(model).__name__} has no loss_curve_: an MLPClassifier or an MLPRegressor "
+            "has one after a fit with the solver sgd or adam"
+        )
+    return model.loss_curve_, getattr(model, "validation_loss_curve_", None)
+
+
+def _curves(history: Any) -> tuple[Any, Any]:
+    """The main curve, and the validation curve or None."""
+    if isinstance(history, History):
+        return history.loss, history.validation_loss
+    if isinstance(history, EvolutionResult):
+        return history.history, None
+    if isinstance(history, SearchResult):
+        raise TypeError("a search has no loss curve: draw its result with plot.improvements")
+    if isinstance(history, Network):
+        raise TypeError("a Network keeps no loss curve: pass what its fit or evolve returned")
+    if hasattr(history, "get_params"):
+        return _estimator_curves(history)
+    with suppress(TypeError, ValueError):
+        if (losses := np.asarray(history, np.float64)).ndim == 1:
+            return losses, None
+    raise TypeError(
+        "history must be the result of fit or evolve, a fitted estimator, or one loss for each "
+        f"epoch, not {reprlib.repr(history)}"
+    )
+
+
+def loss_curve(history: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the loss of each epoch, on a logarithmic axis if it spans a factor of ten.
 
     Parameters
     ----------
-    history : History
-        What `Network.fit` returned. Its validation loss is drawn too, if it has one.
+    history : History, EvolutionResult, fitted estimator or sequence of losses
+        What `Network.fit` returned, an estimator with a `loss_curve_`, or that list. The estimator
+        may end a Pipeline or be a search's best. A validation loss is drawn too, if there is one.
+        For what `Network.evolve` returned, the curve is the objective by generation.
     ax : Axes, optional
     """
-    ax, loss = ax or plt.gca(), history.loss
-    epochs, marker = np.arange(1, len(loss) + 1), "o" if len(loss) == 1 else None
-    ax.plot(epochs, loss, marker=marker, label="training")
-    if history.validation_loss is not None:
-        ax.plot(epochs, history.validation_loss, marker=marker, label="validation")
+    loss, validation_loss = _curves(history)
+    ax, loss = ax or plt.gca(), np.asarray(loss)
+    for label, curve in ("training", loss), ("validation", validation_loss):
+        if curve is not None:
+            marker = "o" if len(curve) == 1 else None
+            ax.plot(np.arange(1, len(curve) + 1), curve, marker=marker, label=label)
+    if validation_loss is not None:
         ax.legend()
     if len(loss) and 0 < 10 * loss.min() < loss.max():
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-    ax.set(xlabel="epoch", ylabel="loss")
+    if isinstance(history, EvolutionResult):
+        ax.set(xlabel="generation", ylabel="objective")
+    else:
+        ax.set(xlabel="epoch", ylabel="loss")
     return ax
 
 

@@ -5,8 +5,9 @@ import pytest
 from matplotlib.backend_bases import MouseEvent
 from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
-from numbann import Network, TabularRegressor, plot
+from numbann import MLPClassifier, MLPGridSearchCV, Network, TabularRegressor, plot
 from numbann.data import load_blobs, load_setosa
 
 
@@ -122,6 +123,50 @@ def test_loss_curve(ax, validated):
     assert plot.loss_curve(history, ax=ax) is ax
     for line, curve in zip(ax.lines, history[: 1 + validated], strict=True):
         np.testing.assert_array_equal(line.get_data(), [[1, 2, 3], curve])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_loss_curve_of_an_estimator(early_stopping):
+    X, y = load_blobs()
+    mlp = MLPClassifier(4, max_iter=3, early_stopping=early_stopping, random_state=0)
+    pipeline = make_pipeline(mlp.fit(X, y))
+    search = MLPGridSearchCV(pipeline, {"mlpclassifier__alpha": [mlp.alpha]}, cv=2).fit(X, y)
+    curves = [mlp.loss_curve_, mlp.validation_loss_curve_][: 1 + early_stopping]
+    for model in mlp, pipeline, search:
+        ax = plot.loss_curve(model, ax=Figure().subplots())
+        assert [list(line.get_ydata()) for line in ax.lines] == curves
+        assert list(ax.lines[-1].get_xdata()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, pd.Series])
+def test_loss_curve_of_plain_losses(ax, kind):
+    (line,) = plot.loss_curve(kind([30.0, 2.0]), ax=ax).lines
+    np.testing.assert_array_equal(line.get_data(), [[1, 2], [30, 2]])
+    assert ax.get_yscale() == "log"
+
+
+@pytest.mark.parametrize("of_fitness", [False, True])
+def test_loss_curve_of_an_evolution(ax, of_fitness):
+    X, y = load_blobs()
+    work = {"fitness": lambda members: members[:, 0]} if of_fitness else {"X": X, "y": y}
+    result = Network([2, 2], random_state=0).evolve(**work, generations=3)
+    (line,) = plot.loss_curve(result, ax=ax).lines
+    np.testing.assert_array_equal(line.get_data(), [[1, 2, 3], result.history])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("generation", "objective")
+
+
+def test_loss_curve_says_what_it_cannot_draw(ax):
+    (X, y), net = load_blobs(), Network([2, 2])
+    for model in MLPClassifier(), MLPClassifier(2, solver="lbfgs", random_state=0).fit(X, y):
+        with pytest.raises(ValueError, match=r"MLPClassifier has no loss_curve_.*sgd or adam"):
+            plot.loss_curve(model, ax=ax)
+    refused = [(net, "what its fit or evolve returned"), (net.search(X, y), "plot.improvements")]
+    refused += [(each, "one loss for each epoch") for each in (None, 0.5, X, ["high"], {"a": 1})]
+    for history, advice in refused:
+        with pytest.raises(TypeError, match=advice):
+            plot.loss_curve(history, ax=ax)
+    assert not ax.has_data()
 
 
 @pytest.fixture(scope="module")
