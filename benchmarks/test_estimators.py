@@ -123,7 +123,7 @@ def test_grid_search(race, library, name, settings):
 
 
 SEARCH_PEAK = """
-import resource, sys, warnings
+import sys, warnings
 import numpy as np
 from scipy import sparse
 from sklearn import model_selection, neural_network
@@ -137,7 +137,8 @@ if sys.argv[1] == "numbann":
 else:
     search = model_selection.GridSearchCV(neural_network.MLPClassifier(max_iter=1), grid)
 search.fit(X, np.arange(500) % 2)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Not ru_maxrss, which starts from the peak of the parent process.
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
@@ -147,7 +148,7 @@ def peak_bytes(library, settings):
 
 
 @pytest.mark.parametrize("settings", [4, 12])
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
 def test_grid_search_memory(benchmark, settings):
     """The peak of a whole process, for models of two million parameters."""
     benchmark.group = f"grid search in a new process, {settings} settings × 5 folds, 500 × 20,000"
