@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
-from numpy.random import RandomState
 
 from benchmarks.cases import Case, flat, titanic_case
 from benchmarks.gpu import ours
+from numbann import TabularClassifier
 from numbann.kernels.cuda import toolkit
 
 BACKENDS = {"CUDA": "cuda", "CPU": "cpu"}
@@ -20,6 +21,7 @@ PEERS = {"PyTorch": ("torch", "pytorch"), "JAX": ("optax", "xla")}
 PEERS |= {f"{name} TF32": modules for name, modules in PEERS.items()}
 TF32_TOLERANCE = 1e-2  # its products keep 10 bits of each factor
 DEEP = (32, 64, 64, 1)
+TABLE_ROWS, HELD_BACK = 50_000, 5000
 
 CASES = [
     # Work that fills a GPU
@@ -64,15 +66,7 @@ def ways(library, case):
 
 @pytest.fixture(scope="module", params=CASES, ids=str)
 def case(request):
-    case = replace(request.param)  # a copy, so that its data is freed after use
-    if case.call == "fit_many":  # the peers start where the estimators do
-        scale = case.network().model.initial_scale()
-        starts = [RandomState(k).uniform(-scale, scale) for k in range(case.members)]
-        case.candidates = np.array(starts, case.dtype)
-    if case.call == "forward_members":
-        shape = case.members, case.rows, case.sizes[0]
-        case.own_rows = np.random.default_rng(1).standard_normal(shape, case.dtype)
-    return case
+    return replace(request.param)  # a copy, so that its data is freed after use
 
 
 @pytest.fixture(scope="module")
@@ -94,3 +88,30 @@ def check_tf32(case, answer, expected):
 def test_gpu(race, case, expected, library):
     check = partial(check_tf32, case) if library.endswith("TF32") else case.check
     race(case, library, ways(library, case), partial(check, expected=expected))
+
+
+def generated_table(rows, seed):
+    """Twelve columns of numbers, one with gaps, and one of text. Then the labels and their odds."""
+    rng = np.random.default_rng(seed)
+    numbers, town = rng.standard_normal((rows, 12)), rng.integers(20, size=rows)
+    log_odds = 2 * numbers[:, 0] * numbers[:, 1] + 2 * np.sin(2 * numbers[:, 2]) + town % 3 - 1
+    numbers[rng.random(rows) < 0.1, 3] = np.nan
+    X = pd.DataFrame(numbers).add_prefix("x").assign(town=[f"town {k}" for k in town])
+    return X, rng.logistic(size=rows) < log_odds, log_odds
+
+
+@pytest.mark.parametrize("library", BACKENDS)
+def test_tabular_fit(race, library):
+    """From the raw frame, so the time includes the encoding, which the CPU does."""
+    if library == "CUDA" and toolkit.simulated():
+        pytest.skip("a tabular fit takes too many steps for the simulator")
+    X, y, _ = generated_table(TABLE_ROWS, seed=0)
+    X_test, y_test, log_odds = generated_table(HELD_BACK, seed=1)
+
+    def check(model):
+        best_possible = np.mean((log_odds > 0) == y_test)
+        assert model.score(X_test, y_test) > best_possible - 0.03
+
+    model = TabularClassifier(random_state=0, backend=BACKENDS[library], progress=False)
+    work = f"TabularClassifier fit, {TABLE_ROWS:,} rows × {X.shape[1]} columns"
+    race(work, library, [partial(model.fit, X, y)], check, slow=True)
