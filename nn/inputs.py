@@ -1,6 +1,7 @@
 """Turns the arrays that people have into operands. Kernels use raw pointers and check no shapes."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from numbers import Complex, Real
 from typing import Any
@@ -15,6 +16,8 @@ from numbann.kernels.operands import MAX_ROWS, Data, Matrix, Sparse
 SMALL = 2**20  # values that always fit in memory
 NUMERIC = "biuf"
 LONG_FRAME = 1000  # rows; in a shorter frame, reading the dtypes outlasts converting the values
+# The names of the dtypes of dates, times and durations, in NumPy, pandas, polars and Arrow.
+TIME_DTYPE = re.compile("(dictionary<values=)?(date|time|duration)", re.IGNORECASE)
 
 
 def from_objects(array: Array, name: str) -> Array:
@@ -62,6 +65,19 @@ def has_pandas_nulls(value: Any) -> bool:
         return False
     others = [not isinstance(dtype, np.dtype) or dtype.kind != "f" for dtype in value.dtypes]
     return bool(value.loc[:, others].isna().any(axis=None))
+
+
+def refuse_times(table: Any, name: str) -> None:
+    """Beside numbers, polars and scikit-learn would read a time as a count of some unit."""
+    if hasattr(type(table), "column_names"):  # Arrow
+        dtypes = table.schema.types
+    elif hasattr(type(table), "columns"):
+        dtypes = getattr(table, "dtypes", ())
+    else:
+        dtypes = [getattr(table, "dtype", None)]
+    for dtype in set(dtypes):
+        if TIME_DTYPE.match(str(dtype)):
+            raise TypeError(f"{name} contains dates or times ({dtype}); it must be numeric")
 
 
 def is_masked(value: Any) -> bool:
@@ -114,6 +130,8 @@ def numeric(value: Any, name: str) -> Array:
         raise ValueError(f"{name} contains masked (missing) values")
     elif type(value).__module__.startswith("pyarrow") and has_nulls(value):
         raise missing(name)  # Arrow would give a missing category as the first one
+    elif hasattr(type(value), "columns"):
+        refuse_times(value, name)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:

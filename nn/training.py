@@ -51,11 +51,16 @@ def divergence(run: Run) -> str | None:
     if run.state.status != DIVERGED:
         return None
     validating = run.state.position == run.settings.rows
+    advice = ""
+    if run.loss_function is not None:
+        advice = (
+            " Or the loss function has returned NaN: it must mask any NaN in y, in both results."
+        )
     return (
         f"Training diverged in epoch {run.state.epoch + 1}: "
         f"{'the validation loss' if validating else 'the loss or a parameter'} is no longer "
         "finite. The likely causes are too high a learning rate, or inputs or targets on too "
-        "large a scale: lower the rate, or standardise the data."
+        "large a scale: lower the rate, or standardise the data." + advice
     )
 
 

@@ -62,14 +62,17 @@ def refuse_missing(values: Any, name: str) -> None:
         dtypes = set(values.dtypes) if values.ndim == 2 else {values.dtype}
         only_nan = all(isinstance(each, pd.SparseDtype) for each in dtypes - {*FLOATS})
         missing = not only_nan and values.isna().to_numpy().any()
+    elif type(values) is np.ndarray:
+        missing = values.dtype.kind in "mMO" and pd.isna(values).any()
     else:
-        missing = np.ma.is_masked(values)
+        missing = inputs.is_masked(values) or inputs.has_nulls(values)
     if missing:
         raise ValueError(f"{name} contains NaN or another missing value")
 
 
 def validated(estimator: Any, X: Any, dtype: Any, reset: bool) -> Any:
     refuse_missing(X, "X")
+    inputs.refuse_times(X, "X")
     return validate_data(
         estimator, X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, reset=reset
     )
@@ -91,9 +94,11 @@ def training_features(estimator: Any, X: Any, dtype: Any, reset: bool) -> Any:
 
 def without_pandas(y: Any) -> Any:
     """A Series or a frame as an array, in which nullable integers stay numbers."""
-    if type(y) is np.ndarray:
+    if is_plain(y, 1, "biufU"):
         return y
     refuse_missing(y, "y")
+    if len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1:  # one column of dates may be labels
+        inputs.refuse_times(y, "y")
     if isinstance(y, pd.DataFrame) and y.shape[1] > 1:
         return y.to_numpy(np.float64)
     return y.to_numpy() if isinstance(y, (pd.Series, pd.DataFrame)) else y

@@ -233,3 +233,9 @@ def test_a_later_failure_leaves_the_last_step(net, failure):
         net.fit(X, Y, loss=failing, **SHORT)
     twin.fit(X, Y, **SHORT | {"epochs": 2})
     assert_close(net.params, twin.params, "float64")
+
+
+def test_a_nan_from_the_function_is_named_as_a_cause():
+    net = Network([1, 1], output="identity", backend="numpy")
+    with pytest.raises(ValueError, match="the loss function has returned NaN"):
+        net.fit([[1.0]], [[np.nan]], loss=lambda outputs, y: ((outputs - y) ** 2, outputs - y))

@@ -1,10 +1,12 @@
 """A missing value is refused however it is held, and is never read as a number."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from numbann import Network, inputs
+from numbann import MLPClassifier, MLPRegressor, Network, inputs
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -117,3 +119,61 @@ def test_categories_that_are_not_numbers_are_refused(rows):
     for categories in pd.cut(np.arange(rows), 2), pd.Categorical(["1", "2"] * (rows // 2)):
         with pytest.raises(TypeError, match=r"^X contains (text|.*non-number)"):
             inputs.numeric(pd.DataFrame({"a": categories, "b": 1}), "X")
+
+
+def assert_estimators_refuse(table, error, message):
+    """As X, to fit and to predict, and as y. It has two rows and two columns."""
+    fitted = MLPRegressor(hidden_layer_sizes=2, backend="numpy").partial_fit(np.eye(2), [0, 1])
+    calls = [
+        ("X", lambda: MLPClassifier(backend="numpy").fit(table, [0, 1])),
+        ("X", lambda: fitted.predict(table)),
+        ("y", lambda: MLPRegressor(backend="numpy").fit(np.eye(2), table)),
+    ]
+    for name, call in calls:
+        with pytest.raises(error, match=f"^{name} contains {message}"):
+            call()
+
+
+@pytest.mark.parametrize("number", [1, 1.5])
+@pytest.mark.parametrize(
+    "time",
+    [
+        datetime.date(2020, 1, 1),
+        datetime.datetime(2020, 1, 1),
+        datetime.timedelta(1),
+        datetime.time(),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize(("library", "maker"), [("polars", "DataFrame"), ("pyarrow", "table")])
+def test_a_time_beside_numbers_is_refused(library, maker, time, number):
+    table = getattr(pytest.importorskip(library), maker)({"a": [time] * 2, "b": [number] * 2})
+    net = Network([2, 2], backend="numpy")
+    with pytest.raises(TypeError, match=r"^X contains dates or times"):
+        net.forward(table)
+    assert_estimators_refuse(table, TypeError, "dates or times")
+
+    net = Network([1, 2], backend="numpy")
+    net.feature_names = ["b"]  # a column that is not read may hold anything
+    np.testing.assert_array_equal(net.forward(table), net.forward([[number]] * 2))
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", "m8[s]"])
+def test_the_estimators_refuse_times_of_numpy_and_pandas(dtype):
+    times = np.eye(2, dtype=int).astype(dtype)
+    for table in times, pd.DataFrame({"a": times[0], "b": 1.5}):
+        assert_estimators_refuse(table, TypeError, "dates or times")
+    times[0, 0] = "NaT"
+    assert_estimators_refuse(times, ValueError, "NaN or another missing")
+    with pytest.raises(ValueError, match=r"^y contains NaN or another missing"):
+        MLPRegressor(backend="numpy").fit(np.eye(2), times[0])
+
+
+def test_the_estimators_refuse_what_would_hide_a_missing_value():
+    arrow, polars = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    categories = arrow.chunked_array([[1, None]]).dictionary_encode()
+    for table in arrow.table({"a": categories, "b": [1, 2]}), [np.ma.masked_equal([0, 1], 1)] * 2:
+        assert_estimators_refuse(table, ValueError, "NaN or another missing")
+    for labels in categories, polars.Series(["a", None]), np.array(["a", None]):
+        with pytest.raises(ValueError, match=r"^y contains NaN or another missing"):
+            MLPClassifier(backend="numpy").fit(np.eye(2), labels)
