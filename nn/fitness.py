@@ -33,6 +33,14 @@ def refuse_table(X: Any, y: Any, sample_weight: Any, objective: Any = None) -> N
         )
 
 
+def require_table(X: Any, method: str) -> None:
+    """For a call that has no fitness."""
+    if X is None:
+        raise TypeError(f"{method} needs X and y, or a fitness function")
+    if callable(X):
+        raise TypeError(f"X is a function: write {method}(fitness=...)")
+
+
 def checked_call(function: FitnessFunction, candidates: Array) -> Array:
     """The fitness of each candidate in a new float64 vector, with NaN where it is not finite."""
     count = len(candidates)

@@ -22,7 +22,7 @@ from numbann import (
 from numbann.arguments import Seed, integer
 from numbann.columns import Columns, learns_names
 from numbann.distributions import Distribution
-from numbann.fitness import Fitness, FitnessFunction, refuse_table, search_parts
+from numbann.fitness import Fitness, FitnessFunction, refuse_table, require_table, search_parts
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.interface import Backend, NonFiniteError
 from numbann.kernels.model import Array, Model, allocate
@@ -442,9 +442,8 @@ class Network:
         backend, model, params = self._backend, self._model, self._vector.for_writing()
         if fitness is not None:
             refuse_table(X, y, sample_weight)
-        elif X is None:
-            raise TypeError("search needs X and y, or a fitness function")
         else:
+            require_table(X, "search")
             X = inputs.own_view(self._by_name(X))
             data = inputs.dataset(backend, X, y, sample_weight, once=True)
         if candidates is None:
@@ -515,11 +514,10 @@ class Network:
         if fitness is not None:
             refuse_table(X, y, sample_weight, objective)
             function, defaults = Fitness(fitness, backend, params, n_jobs), control.DEFAULTS
-        elif X is None:
-            raise TypeError("evolve needs X, or a fitness function")
         elif n_jobs not in (None, 1):
             raise ValueError("n_jobs applies to a fitness function: on X, evolve uses every core")
         else:
+            require_table(X, "evolve")
             X, defaults = inputs.own_view(self._by_name(X)), evolution.DEFAULTS
             judge = evolution.make_judge(backend, objective, X, y, sample_weight)
         tuning = defaults.overridden(population, noise, step)

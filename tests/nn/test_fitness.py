@@ -349,3 +349,9 @@ def test_evolve_refuses_a_start_that_is_not_finite():
     net.params[0] = np.nan
     with pytest.raises(ValueError, match="params contains NaN"):
         net.evolve(fitness=lambda candidates: candidates[:, 1])
+
+
+@pytest.mark.parametrize("method", ["search", "evolve"])
+def test_a_function_in_the_place_of_x_is_pointed_to_fitness(method):
+    with pytest.raises(TypeError, match=rf"write {method}\(fitness="):
+        getattr(Network([2, 2], backend="numpy"), method)(lambda candidates: candidates[:, 0])
