@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import nullcontext
 from functools import cache
+from importlib.util import find_spec
 
 import numba
 import pytest
@@ -63,6 +64,7 @@ OPENMP_PARENTS = {
         "gomp, body = ctypes.CDLL('libgomp.so.1'), ctypes.CFUNCTYPE(None, ctypes.c_void_p)(id)\n"
         "gomp.GOMP_parallel(body, None, 2, 0)"
     ),
+    "torch": "import torch\ntorch.set_num_threads(2)\na = torch.ones(800, 800)\n(a @ a).exp()",
 }
 
 
@@ -70,6 +72,8 @@ OPENMP_PARENTS = {
 @pytest.mark.parametrize("parent", OPENMP_PARENTS)
 @pytest.mark.parametrize("imported", ["", "import tests.workload"], ids=["in the child", "before"])
 def test_a_fork_after_other_code_has_started_threads(parent, imported):
+    if parent == "torch" and find_spec("torch") is None:
+        pytest.skip("PyTorch is not installed")
     script = f"""
 import os, signal
 {imported}
