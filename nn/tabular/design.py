@@ -33,7 +33,6 @@ MOST_INPUTS_EVER = 1500
 
 # The gain of each kind of input, in a feature whose own gain is 1.
 SMOOTH_GAIN, MEAN_GAIN, RESIDUAL_GAIN, COUNT_GAIN = 1.4, 0.5, 0.5, 0.5
-RAMP_GAIN = 1.4  # over the root of the number of ramps
 
 
 class Input(NamedTuple):
@@ -63,6 +62,7 @@ class Wishes(NamedTuple):
 
     gain: Array  # 0 leaves it out
     ramps: Array
+    ramp_gain: float  # over the root of the number of ramps
     levels: int  # the most that get an input of their own
 
 
@@ -116,7 +116,7 @@ class Number:
         if len(self.distinct) > 2 and ramps > 1:
             edges = self.edges(ramps).astype(float)
             slopes = 1 / np.maximum(np.diff(edges), 1 / FARTHEST)
-            gain *= RAMP_GAIN / max(ramps, 8) ** 0.5
+            gain *= wishes.ramp_gain / max(ramps, 8) ** 0.5
             for start, slope in zip(edges.tolist(), slopes.tolist(), strict=False):
                 yield Input(RAMP, feature, gain, start, slope)
 

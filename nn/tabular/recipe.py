@@ -27,8 +27,8 @@ PILOT = Training(
 )
 SPREAD = PILOT._replace(folds=2, hidden=(16,), steps=200, fewest_epochs=1, most_epochs=30, l2=1e-3)
 PILOT_RAMPS, PILOT_LEVELS, PILOT_VARIANCE = 10, 32, 10.0
-RAMPS, ALL_RAMPS, LEVELS, VARIANCE = 32, 200, 64, 6.0
-FEWEST_RAMPS = 3
+PILOT_ALL_RAMPS, PILOT_RAMP_GAIN = 400, 1.4
+FEWEST_RAMPS, LEVELS, VARIANCE = 3, 64, 6.0
 SPREAD_ROWS = 50_000  # from which the intervals are learnt
 LARGEST_ERROR = 20.0  # in mean errors: a larger one teaches the spread no more
 
@@ -36,11 +36,25 @@ LARGEST_ERROR = 20.0  # in mean errors: a larger one teaches the spread no more
 IMPORTANCE_POWER, TRUST_POWER, LEAST_TRUST = 0.25, 0.75, 0.1
 
 # The members, at an effort of 1.
-FOLDS, WIDTH = 6, 48
-STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 700, 8, 80
+FOLDS, STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 6, 700, 8, 80
+WIDTHS = {1: 48, 5: 64, 12: 96}  # from this many outputs on
 RATE, WEIGHT_DECAY = 0.03, 0.1
 DROPOUT = 0.2  # for a target that is all noise
-PENALTY = 2.0  # L2, in the pilot's mean loss for each row
+QUIET, MOST_EXTRA_TRAINING = 0.3, 1.7  # below this noise, members train up to this much longer
+
+
+class Style(NamedTuple):
+    """A number rewards finer detail than classes do."""
+
+    ramps: int  # for a feature of typical importance
+    all_ramps: int
+    ramp_gain: float
+    penalty: float  # L2, relative to the pilot's loss over the number of rows
+    least_noise: float  # that dropout allows for
+
+
+CLASSES = Style(ramps=32, all_ramps=200, ramp_gain=1.4, penalty=2.0, least_noise=QUIET)
+NUMBERS = Style(ramps=48, all_ramps=300, ramp_gain=2.0, penalty=0.1, least_noise=0.0)
 
 
 class Fit(NamedTuple):
@@ -90,7 +104,8 @@ def run_pilot(designer: Designer, task: Task, context: Context) -> Findings:
     """Train small nets briefly, to learn which features matter and how noisy the target is."""
     possible = designer.possible_ramps()
     alike = np.ones(len(possible))
-    wishes = Wishes(alike, share_ramps(PILOT_RAMPS * alike, possible, 2 * ALL_RAMPS), PILOT_LEVELS)
+    ramps = share_ramps(PILOT_RAMPS * alike, possible, PILOT_ALL_RAMPS)
+    wishes = Wishes(alike, ramps, PILOT_RAMP_GAIN, PILOT_LEVELS)
     encoder, X = designer.encode(wishes, PILOT_VARIANCE)
     pilot, fold = context.train(X, task, PILOT, (0, 12))
     effects = shuffling_effects(pilot, X, fold, task, encoder.feature, len(possible))
@@ -102,7 +117,7 @@ def run_pilot(designer: Designer, task: Task, context: Context) -> Findings:
     return Findings(effects, loss, noise, residuals, encoder, X[:SPREAD_ROWS].copy())
 
 
-def wishes_from(findings: Findings, possible_ramps: Array) -> Wishes:
+def wishes_from(findings: Findings, possible_ramps: Array, style: Style) -> Wishes:
     """Give the features that matter larger gains and more ramps."""
     harm, change = findings.effects
     importance = np.maximum(0.9 * harm + 0.1 * change, 0) + 1e-12
@@ -111,24 +126,28 @@ def wishes_from(findings: Findings, possible_ramps: Array) -> Wishes:
     trust = np.clip(harm / (change + 1e-12), LEAST_TRUST, 1)
     gain = relative**IMPORTANCE_POWER * trust**TRUST_POWER
     gain[(importance < 2e-4 * findings.loss) & (importance < 0.01 * importance.max())] = 0
-    ramps = np.clip(RAMPS * np.sqrt(relative), FEWEST_RAMPS, 2 * RAMPS) * (gain > 0)
-    return Wishes(gain, share_ramps(ramps, possible_ramps, ALL_RAMPS), LEVELS)
+    ramps = np.clip(style.ramps * np.sqrt(relative), FEWEST_RAMPS, 2 * style.ramps) * (gain > 0)
+    ramps = share_ramps(ramps, possible_ramps, style.all_ramps)
+    return Wishes(gain, ramps, style.ramp_gain, LEVELS)
 
 
-def training_from(findings: Findings, task: Task, effort: float) -> Training:
+def training_from(findings: Findings, task: Task, style: Style, effort: float) -> Training:
     """The noisier the target and the fewer the rows, the more the members are held back."""
     growth = effort**0.5
-    noise = max(findings.noise, 0.3) if targets.classifies(task) else findings.noise
-    width = 16 * max(1, round(WIDTH * growth / 16))
+    usual_width = max(width for outputs, width in WIDTHS.items() if outputs <= len(task.prior))
+    width = 16 * max(1, round(usual_width * growth / 16))
+    length = growth * float(
+        np.clip((QUIET / (findings.noise + 1e-9)) ** 0.5, 1, MOST_EXTRA_TRAINING)
+    )
     return Training(
         folds=FOLDS,
         hidden=(width, width),
-        steps=STEPS * growth,
-        fewest_epochs=max(1, round(FEWEST_EPOCHS * growth)),
-        most_epochs=max(1, round(MOST_EPOCHS * growth)),
+        steps=STEPS * length,
+        fewest_epochs=max(1, round(FEWEST_EPOCHS * length)),
+        most_epochs=max(1, round(MOST_EPOCHS * length)),
         rate=RATE,
-        dropout=DROPOUT * noise,
-        l2=PENALTY * findings.loss / len(task.y),
+        dropout=DROPOUT * max(findings.noise, style.least_noise),
+        l2=style.penalty * findings.loss / len(task.y),
         weight_decay=WEIGHT_DECAY,
     )
 
@@ -151,8 +170,9 @@ def fit(columns: list[Column], values: Array, task: Task, effort: float, context
     designer = Designer(columns, values, targets.signals(task), task.weight, context.generator)
     findings = run_pilot(designer, task, context)
     designer.correct(findings.residuals)
-    encoder, X = designer.encode(wishes_from(findings, designer.possible_ramps()), VARIANCE)
-    ensemble, fold = context.train(X, task, training_from(findings, task, effort), (12, 97))
+    style = CLASSES if targets.classifies(task) else NUMBERS
+    encoder, X = designer.encode(wishes_from(findings, designer.possible_ramps(), style), VARIANCE)
+    ensemble, fold = context.train(X, task, training_from(findings, task, style, effort), (12, 97))
     logits = ensemble.out_of_fold(X, fold)
 
     owners = encoder.column_of_each_input(len(columns))
