@@ -22,7 +22,8 @@ from numbann.progress import Monitor
 from numbann.tabular import columns, labels, recipe, rows
 from numbann.tabular.columns import Column, Reader
 from numbann.tabular.encoding import Encoder
-from numbann.tabular.members import CHUNK_ROWS, FLOAT, Ensemble, Task
+from numbann.tabular.ensemble import CHUNK_ROWS, Ensemble
+from numbann.tabular.targets import FLOAT, Task
 
 LEAST_WEIGHT = 1e-9  # relative to the mean; a fold's weights must not add up to a float32's 0
 MOST_EFFORT = 1000.0

@@ -12,8 +12,8 @@ from numbann.columns import listing
 from numbann.kernels.model import Array
 from numbann.tabular import labels, targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
-from numbann.tabular.members import Task
 from numbann.tabular.recipe import Fit
+from numbann.tabular.targets import Task
 
 WHOLE = int, float, np.integer, np.bool_  # types of label that an array can hold as numbers
 

@@ -8,7 +8,8 @@ import numpy as np
 from numbann.kernels import open_backend
 from numbann.kernels.model import Array
 from numbann.tabular import targets
-from numbann.tabular.members import Ensemble, Task
+from numbann.tabular.ensemble import Ensemble
+from numbann.tabular.targets import Task
 
 MOST_ROWS = 3000  # of all folds together
 LINEAR = ("identity",)

@@ -1,25 +1,28 @@
-"""Nets that each leave out one fold of a shared table, and are trained together."""
+"""Trains an ensemble's members together, on one shared table."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from numbann.kernels import open_backend, steps
-from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
 from numbann.kernels.run import Run
+from numbann.optimizers import Cosine
+from numbann.tabular.ensemble import Ensemble
+from numbann.tabular.targets import FLOAT, Task, mean_loss
 from numbann.training import divergence, train
 
-FLOAT = np.dtype(np.float32)
 SMALLEST_BATCH, LARGEST_BATCH = 32, 128
 FEWEST_BATCHES = 8  # in an epoch, unless they would be below the smallest
 WARM_UP = 0.05  # the share of the steps in which the rate rises
+FALL = Cosine(1.0)
 FIRST_GAIN, LAST_GAIN = 2.0, 0.5  # on the usual initial weights of those layers
-CHUNK_ROWS = 16_384  # that are copied at a time
+CHECKPOINTS = 0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0  # as shares of the epochs
+CHECKED_ROWS = 30_000  # whose out-of-fold loss chooses among the checkpoints
 
 Report = Callable[[float, float], object]  # takes the share of the work that is done, and the loss
 
@@ -38,50 +41,6 @@ class Training(NamedTuple):
     weight_decay: float
 
 
-class Task(NamedTuple):
-    """What members are to learn."""
-
-    output: str
-    loss: str
-    y: Array  # rows x 1
-    weight: Array | None  # with a mean of 1
-    prior: Array  # the best logits for a net that has no inputs
-
-
-@dataclass(frozen=True)
-class Ensemble:
-    model: Model
-    params: Array  # members x parameters
-    backend: str
-
-    @classmethod
-    def checked(cls, model: Model, params: Array, backend: str) -> "Ensemble":
-        """From stored parameters, which kernels will read unchecked."""
-        if params.ndim != 2 or params.shape[1] != model.n_params or model.dtype != FLOAT:
-            raise ValueError("its members do not fit its layers")
-        return cls(model, np.ascontiguousarray(params, FLOAT), backend)
-
-    def on(self, backend: str) -> "Ensemble":
-        return self if backend == self.backend else Ensemble(self.model, self.params, backend)
-
-    @cached_property
-    def _without_output(self) -> Backend:
-        return open_backend(self.backend, self.model.truncated(len(self.model.layers)))
-
-    def logits(self, X: Array) -> Array:
-        """Members x rows x outputs."""
-        return self._without_output.forward(self.params, X)
-
-    def out_of_fold(self, X: Array, fold: Array) -> Array:
-        """Each training row's logits, from the member that did not train on it."""
-        logits = np.empty((len(X), self.model.sizes[-1]))
-        for member, params in enumerate(self.params):
-            own = np.flatnonzero(fold == member)
-            for rows in np.split(own, range(CHUNK_ROWS, len(own), CHUNK_ROWS)):
-                logits[rows] = self._without_output.forward(params, X[rows])
-        return logits
-
-
 def assign_folds(y: Array, folds: int, generator: np.random.Generator) -> Array:
     """Each row's fold. Every fold gets its share of each class, or of each range of a number."""
     rows, folds = len(y), min(folds, len(y))
@@ -94,27 +53,20 @@ def assign_folds(y: Array, folds: int, generator: np.random.Generator) -> Array:
 
 
 def rise_and_fall(progress: float) -> float:
-    return min(1.0, (progress + 1e-3) / WARM_UP) * (1.0 - progress)
+    return min(1.0, (progress + 1e-3) / WARM_UP) * FALL(progress)
 
 
-def settings_for(plan: Training, rows: int) -> steps.Settings:
+def batch_size(rows: int) -> int:
     largest = min(max(rows // FEWEST_BATCHES, SMALLEST_BATCH), LARGEST_BATCH)
     batch = largest - largest % SMALLEST_BATCH  # whole SIMD vectors
-    batches = -(-rows // batch)
     if rows % batch < batch // 2:  # even them out: a short last batch would be a noisy step
-        batch = -(-rows // batches)
-    return steps.Settings(
-        epochs=min(max(round(plan.steps / batches), plan.fewest_epochs), plan.most_epochs),
-        batch_size=batch,
-        shuffle=True,
-        dropout=plan.dropout,
-        rule=steps.ADAM,
-        rate=plan.rate,
-        beta2=0.99,
-        l2=plan.l2,
-        weight_decay=plan.weight_decay,
-        watch=steps.VALIDATION_LOSS,
-    )
+        return math.ceil(rows / math.ceil(rows / batch))
+    return batch
+
+
+def epoch_count(plan: Training, rows: int) -> int:
+    batches = math.ceil(rows / batch_size(rows))
+    return min(max(round(plan.steps / batches), plan.fewest_epochs), plan.most_epochs)
 
 
 def initial_params(model: Model, prior: Array, count: int, generator: np.random.Generator) -> Array:
@@ -125,6 +77,59 @@ def initial_params(model: Model, prior: Array, count: int, generator: np.random.
     return params
 
 
+class Learner:
+    """One member, with what it carries from one checkpoint to the next."""
+
+    def __init__(self, model: Model, params: Array, data: Data, plan: Training, key: int) -> None:
+        self.model, self.params, self.data, self.plan, self.key = model, params, data, plan, key
+        self.moments, self.state = np.zeros((2, len(params)), FLOAT), steps.State()
+
+    def next_run(self, start: int, stop: int, epochs: int) -> Run:
+        """For the epochs from `start` to `stop`, out of `epochs`."""
+        plan = self.plan
+        settings = steps.Settings(
+            epochs=stop - start,
+            earlier_epochs=start,
+            batch_size=batch_size(self.data.size),
+            shuffle=True,
+            dropout=plan.dropout,
+            rule=steps.ADAM,
+            rate=plan.rate,
+            beta2=0.99,
+            l2=plan.l2,
+            weight_decay=plan.weight_decay,
+        )
+        self.state = steps.State(steps=self.state.steps, current_rate=plan.rate)
+        return Run(
+            self.model,
+            self.params,
+            self.data,
+            settings,
+            state=self.state,
+            moments=self.moments,
+            key=self.key,
+            schedule=lambda share: rise_and_fall((start + share * (stop - start)) / epochs),
+        )
+
+
+def train_to_checkpoint(
+    learners: list[Learner], start: int, stop: int, epochs: int, backend: str, report: Report
+) -> None:
+    runs = [learner.next_run(start, stop, epochs) for learner in learners]
+    first, state = runs[0], runs[0].state
+
+    def after_slice() -> bool:
+        done = stop - first.rows_left / first.settings.rows
+        loss = state.loss_sum / state.position if state.position else first.curve("loss")[-1:].sum()
+        report(done / epochs, float(loss))
+        return False
+
+    train(open_backend(backend, first.model).trainer, runs, after_slice)
+    for run in runs:
+        if message := divergence(run):
+            raise ValueError(message)
+
+
 def train_members(
     X: Array,
     task: Task,
@@ -133,40 +138,26 @@ def train_members(
     generator: np.random.Generator,
     report: Report,
 ) -> tuple[Ensemble, Array]:
-    """The members at their best epochs, and the member that left out each row."""
+    """The members at their best checkpoint, and the member that left out each row.
+
+    All members stop at the same checkpoint. If each chose by its own few rows, their out-of-fold
+    errors would be too small, and so would the intervals.
+    """
     sizes = X.shape[1], *plan.hidden, len(task.prior)
     activations = ("relu",) * len(plan.hidden) + ("identity",)
     model = Model(sizes, activations, task.output, task.loss, True, FLOAT)
     fold = assign_folds(task.y, plan.folds, generator)
     params = initial_params(model, task.prior, fold.max() + 1, generator)
-    table, runs = Data(X, task.y, task.weight), []
+    learners = []
     for member, own in enumerate(params):
-        training, validation = (
-            table._replace(rows=np.flatnonzero(chosen).astype(np.int32))
-            for chosen in (fold != member, fold == member)
-        )
-        settings, key = settings_for(plan, training.size), int(generator.integers(2**63))
-        runs.append(
-            Run(
-                model,
-                own,
-                training,
-                settings,
-                key=key,
-                schedule=rise_and_fall,
-                validation=validation,
-            )
-        )
-    total = sum(run.rows_left for run in runs)
+        data = Data(X, task.y, task.weight, np.flatnonzero(fold != member).astype(np.int32))
+        learners.append(Learner(model, own, data, plan, int(generator.integers(2**63))))
 
-    def after_slice() -> bool:
-        state = runs[0].state
-        loss = state.best if state.epoch else state.loss_sum / max(1, state.position)
-        report(1 - sum(run.rows_left for run in runs) / total, loss)
-        return False
-
-    train(open_backend(backend, model).trainer, runs, after_slice)
-    for run in runs:
-        if message := divergence(run):
-            raise ValueError(message)
-    return Ensemble(model, params, backend), fold
+    epochs, checked = epoch_count(plan, learners[0].data.size), slice(CHECKED_ROWS)
+    checkpoints, losses = [], []
+    for start, stop in pairwise(sorted({0, *(round(share * epochs) for share in CHECKPOINTS)})):
+        train_to_checkpoint(learners, start, stop, epochs, backend, report)
+        checkpoints.append(Ensemble(model, params.copy(), backend))
+        logits = checkpoints[-1].out_of_fold(X[checked], fold[checked])
+        losses.append(mean_loss(task, logits, checked))
+    return checkpoints[np.argmin(losses)], fold

@@ -10,9 +10,18 @@ from numbann.tabular import targets
 from numbann.tabular.columns import Column
 from numbann.tabular.design import Designer, Wishes
 from numbann.tabular.encoding import Encoder
+from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.importance import Effects, shuffling_effects
-from numbann.tabular.intervals import Intervals, ranked, spread_inputs, spread_of
-from numbann.tabular.members import FLOAT, Ensemble, Task, Training, train_members
+from numbann.tabular.intervals import (
+    Intervals,
+    gain_of_averaging,
+    ranked,
+    scatter_of,
+    spread_inputs,
+    spread_of,
+)
+from numbann.tabular.members import Training, train_members
+from numbann.tabular.targets import FLOAT, Task
 
 PILOT = Training(
     folds=4,
@@ -25,7 +34,17 @@ PILOT = Training(
     l2=1e-5,
     weight_decay=0.3,
 )
-SPREAD = PILOT._replace(folds=2, hidden=(16,), steps=200, fewest_epochs=1, most_epochs=30, l2=1e-3)
+SPREAD = Training(
+    folds=3,
+    hidden=(16,),
+    steps=250,
+    fewest_epochs=1,
+    most_epochs=30,
+    rate=0.02,
+    dropout=0.0,
+    l2=1e-4,
+    weight_decay=0.1,
+)
 PILOT_RAMPS, PILOT_LEVELS, PILOT_VARIANCE = 10, 32, 10.0
 PILOT_ALL_RAMPS, PILOT_RAMP_GAIN = 400, 1.4
 FEWEST_RAMPS, LEVELS, VARIANCE = 3, 64, 6.0
@@ -38,7 +57,7 @@ IMPORTANCE_POWER, TRUST_POWER, LEAST_TRUST = 0.25, 0.75, 0.1
 # The members, at an effort of 1.
 FOLDS, STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 6, 700, 8, 80
 WIDTHS = {1: 48, 5: 64, 12: 96}  # from this many outputs on
-RATE, WEIGHT_DECAY = 0.03, 0.1
+WEIGHT_DECAY = 0.1
 DROPOUT = 0.2  # for a target that is all noise
 QUIET, MOST_EXTRA_TRAINING = 0.3, 1.7  # below this noise, members train up to this much longer
 
@@ -49,12 +68,13 @@ class Style(NamedTuple):
     ramps: int  # for a feature of typical importance
     all_ramps: int
     ramp_gain: float
+    rate: float
     penalty: float  # L2, relative to the pilot's loss over the number of rows
     least_noise: float  # that dropout allows for
 
 
-CLASSES = Style(ramps=32, all_ramps=200, ramp_gain=1.4, penalty=2.0, least_noise=QUIET)
-NUMBERS = Style(ramps=48, all_ramps=300, ramp_gain=2.0, penalty=0.1, least_noise=0.0)
+CLASSES = Style(ramps=32, all_ramps=200, ramp_gain=1.4, rate=0.03, penalty=2.0, least_noise=QUIET)
+NUMBERS = Style(ramps=48, all_ramps=300, ramp_gain=2.0, rate=0.02, penalty=0.1, least_noise=0.0)
 
 
 class Fit(NamedTuple):
@@ -145,14 +165,16 @@ def training_from(findings: Findings, task: Task, style: Style, effort: float) -
         steps=STEPS * length,
         fewest_epochs=max(1, round(FEWEST_EPOCHS * length)),
         most_epochs=max(1, round(MOST_EPOCHS * length)),
-        rate=RATE,
+        rate=style.rate,
         dropout=DROPOUT * max(findings.noise, style.least_noise),
         l2=style.penalty * findings.loss / len(task.y),
         weight_decay=WEIGHT_DECAY,
     )
 
 
-def learn_intervals(findings: Findings, task: Task, logits: Array, context: Context) -> Intervals:
+def learn_intervals(
+    findings: Findings, task: Task, logits: Array, scatter: Array, context: Context
+) -> Intervals:
     """Train small nets to predict the size of each row's out-of-fold error."""
     predicted = logits[:SPREAD_ROWS].clip(task.y.min(), task.y.max())  # as `predict` has them
     errors = np.abs(task.y[:SPREAD_ROWS] - predicted)
@@ -161,7 +183,9 @@ def learn_intervals(findings: Findings, task: Task, logits: Array, context: Cont
     X = spread_inputs(findings.sample, predicted)
     of_sizes = Task("exp", "poisson", sizes, weight, np.zeros(1))
     spread, fold = context.train(X, of_sizes, SPREAD, (97, 100))
-    relative_errors = errors[:, 0] / spread_of(spread.out_of_fold(X, fold)[None])
+    spreads = spread_of(spread.out_of_fold(X, fold)[None])
+    relative_errors = errors[:, 0] / spreads
+    relative_errors *= gain_of_averaging(relative_errors, scatter / spreads, FOLDS)
     return Intervals(findings.encoder, spread, ranked(relative_errors, weight))
 
 
@@ -180,5 +204,6 @@ def fit(columns: list[Column], values: Array, task: Task, effort: float, context
     importances = harm / (harm.sum() or 1.0)
     if targets.classifies(task):
         return Fit(encoder, ensemble, importances, logits, None)
-    intervals = learn_intervals(findings, task, logits, context)
+    scatter = scatter_of(ensemble.logits(X[:SPREAD_ROWS]), fold[:SPREAD_ROWS])
+    intervals = learn_intervals(findings, task, logits, scatter, context)
     return Fit(encoder, ensemble, importances, logits, intervals)

@@ -12,10 +12,10 @@ from numbann.kernels.model import Array
 from numbann.tabular import targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
 from numbann.tabular.encoding import Encoder
+from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.intervals import Intervals
-from numbann.tabular.members import Ensemble, Task
 from numbann.tabular.recipe import Fit
-from numbann.tabular.targets import Scale
+from numbann.tabular.targets import Scale, Task
 
 
 class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]

@@ -6,12 +6,22 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from numbann.kernels.model import Array
-from numbann.tabular.members import FLOAT, Task
 
+FLOAT = np.dtype(np.float32)
 MOST_INDICATORS = 8  # classes whose frequency at a level can be an input
 SHARPNESS_RANGE = 0.25, 4.0
 SHARPNESS_PRIOR = 5.0  # in rows: it keeps a small table's sharpness near 1
 CALIBRATION_ROWS = 100_000
+
+
+class Task(NamedTuple):
+    """What members are to learn."""
+
+    output: str
+    loss: str
+    y: Array  # rows x 1
+    weight: Array | None  # with a mean of 1
+    prior: Array  # the best logits for a net that has no inputs
 
 
 class Scale(NamedTuple):
@@ -61,9 +71,11 @@ def log_probabilities(logits: Array) -> Array:
 
 
 def mean_loss(task: Task, logits: Array, rows: Array | slice = slice(None)) -> Array:
-    """The log loss or the squared error of these rows. `logits` may have leading axes."""
+    """The task's loss on these rows, but for constants. `logits` may have leading axes."""
     y = task.y[rows, 0]
-    if not classifies(task):
+    if task.loss == "poisson":
+        losses = np.exp(logits[..., 0]) - y * logits[..., 0]
+    elif not classifies(task):
         losses = (logits[..., 0] - y) ** 2
     elif logits.shape[-1] == 1:
         against = logits[..., 0] * (1 - 2 * y)

@@ -138,6 +138,21 @@ def test_copies_of_a_row_do_not_flatter_the_score():
     assert TabularRegressor(random_state=0).fit(X.repeat(4, axis=0), y.repeat(4)).oof_score_ < 0.15
 
 
+def test_a_small_table_of_noise_has_no_out_of_fold_score():
+    draw = np.random.default_rng(0)
+    tables = [(draw.normal(size=(100, 8)), draw.normal(size=100)) for _ in range(5)]
+    scores = [TabularRegressor(random_state=0).fit(*table).oof_score_ for table in tables]
+    assert np.mean(scores) < 0.03
+
+
+def test_intervals_of_a_target_without_noise_are_not_too_wide():
+    X = np.random.default_rng(0).uniform(-2, 2, (6000, 3))
+    y = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2]
+    model = TabularRegressor(random_state=0).fit(X[:2000], y[:2000])
+    low, high = model.predict_interval(X[2000:]).T
+    assert 0.86 < np.mean((low <= y[2000:]) & (y[2000:] <= high)) < 0.95
+
+
 def test_neither_threads_nor_the_order_of_rows_change_a_bit(regressor):
     X, y = mixed()
     threads = numba.get_num_threads()
