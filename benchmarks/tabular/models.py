@@ -7,12 +7,19 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import KFold, StratifiedKFold
 
+from numbann import TabularClassifier, TabularRegressor
+
 THREADS = 2
 MOST_BOOSTED_LEVELS = 255  # scikit-learn's limit
 
 
 def text_columns(X):
     return [name for name in X if not pd.api.types.is_numeric_dtype(X[name])]
+
+
+def without_missing_text(X):
+    """CatBoost refuses it. This is not timed."""
+    return X.fillna(dict.fromkeys(text_columns(X), ""))
 
 
 def predictor(model, classify, prepare=lambda X: X):
@@ -33,27 +40,18 @@ def as_categories(X, most=None):
 
 
 def ours(X, y, classify):
-    from numbann import TabularClassifier, TabularRegressor
-
     kind = TabularClassifier if classify else TabularRegressor
-    return predictor(kind(random_state=0, n_jobs=THREADS, progress=False).fit(X, y), classify)
+    model = kind(random_state=0, n_jobs=THREADS, progress=False).fit(X, y)
+    return model.predict_proba if classify else model.predict
 
 
 def catboost(X, y, classify):
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     text = text_columns(X)
-    gaps = [name for name in text if X[name].hasnans]
-
-    def prepare(X):  # CatBoost refuses a missing category
-        lacking = [name for name in text if name in gaps or X[name].hasnans]
-        return X.fillna(dict.fromkeys(lacking, "")) if lacking else X
-
     kind = CatBoostClassifier if classify else CatBoostRegressor
     model = kind(cat_features=text, thread_count=THREADS, verbose=0, allow_writing_files=False)
-    predict = predictor(model.fit(prepare(X), y), classify, prepare)
-    predict.unprepared = predictor(model, classify)  # for timing one row
-    return predict
+    return predictor(model.fit(X, y), classify)
 
 
 def lightgbm_model(classify, **settings):

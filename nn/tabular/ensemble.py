@@ -42,6 +42,7 @@ class Ensemble:
         logits = np.empty((len(X), self.model.sizes[-1]))
         for member, params in enumerate(self.params):
             own = np.flatnonzero(fold == member)
-            for rows in np.split(own, range(CHUNK_ROWS, len(own), CHUNK_ROWS)):
+            for first in range(0, len(own), CHUNK_ROWS):
+                rows = own[first : first + CHUNK_ROWS]
                 logits[rows] = self._without_output.forward(params, X[rows])
         return logits

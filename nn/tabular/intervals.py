@@ -11,8 +11,8 @@ from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.targets import FLOAT
 
 LEAST_SPREAD, MOST_SPREAD = 0.05, 50.0  # relative to the mean error
-TYPICAL_COVERAGE = 0.9
-LEFT_OUT_SHARE = 0.2  # gave a mean coverage of 91% on the tuning tables
+FEWEST_PROBES, MOST_PROBES = 30, 1000
+DOUBT = 15  # in probes: a few of them narrow the intervals less
 
 
 def spread_of(logits: Array) -> Array:
@@ -26,26 +26,26 @@ def spread_inputs(encoded: Array, predicted: Array) -> Array:
     return np.column_stack([encoded, bent(predicted.astype(FLOAT))])
 
 
-def scatter_of(logits: Array, fold: Array) -> Array:
-    """For each row, how far a member strays by chance from the mean of many.
+def probe_count(rows: int) -> int:
+    """Rows that two members leave out, to show how far members differ on new rows."""
+    return min(rows // 8, MOST_PROBES) if rows >= 8 * FEWEST_PROBES else 0
 
-    `logits` is members x rows x 1. The members that trained on a row agree more on it than they
-    would on a new one. So a share of their distance from the member that left it out counts too.
-    """
-    rows, members = np.arange(len(fold)), len(logits)
-    left_out, *trained = (logits[(fold + k) % members, rows, 0] for k in range(members))
-    among = np.var(trained, axis=0, ddof=len(trained) > 1)
-    return np.asarray(np.sqrt(among + LEFT_OUT_SHARE * (left_out - np.mean(trained, axis=0)) ** 2))
+
+def scatter_of(ensemble: Ensemble, X: Array, fold: Array) -> Array:
+    """For each probe, a draw of how far a member strays from the mean of many."""
+    next_fold = (fold + 1) % len(ensemble.params)
+    difference = ensemble.out_of_fold(X, fold)[:, 0] - ensemble.out_of_fold(X, next_fold)[:, 0]
+    return np.asarray(np.abs(difference) / math.sqrt(2))
 
 
 def gain_of_averaging(errors: Array, scatter: Array, members: int) -> float:
     """The size of the ensemble's errors, relative to the single members' out-of-fold errors.
 
-    Averaging removes most of the members' scatter. Where that is much of the error, as it is for
-    a target without noise, the out-of-fold errors alone would make the intervals too wide.
+    Both arrays are of the probes. Averaging removes most of the members' scatter. Where that is
+    much of the error, as it is for a target without noise, intervals would otherwise be too wide.
     """
-    error, strayed = np.quantile([errors, scatter], TYPICAL_COVERAGE, axis=1)
-    share = min(1.0, (strayed / (error or 1.0)) ** 2)
+    share = min(1.0, (scatter.sum() / (errors.sum() or 1.0)) ** 2)
+    share *= len(errors) / (len(errors) + DOUBT)
     return math.sqrt(1 - share * (members - 1) / members)
 
 

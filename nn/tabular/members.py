@@ -39,6 +39,7 @@ class Training(NamedTuple):
     dropout: float
     l2: float
     weight_decay: float
+    probes: int = 0  # the first rows, which the member after their own leaves out too
 
 
 def assign_folds(y: Array, folds: int, generator: np.random.Generator) -> Array:
@@ -150,7 +151,9 @@ def train_members(
     params = initial_params(model, task.prior, fold.max() + 1, generator)
     learners = []
     for member, own in enumerate(params):
-        data = Data(X, task.y, task.weight, np.flatnonzero(fold != member).astype(np.int32))
+        unseen = fold == member
+        unseen[: plan.probes] |= (fold[: plan.probes] + 1) % len(params) == member
+        data = Data(X, task.y, task.weight, np.flatnonzero(~unseen).astype(np.int32))
         learners.append(Learner(model, own, data, plan, int(generator.integers(2**63))))
 
     epochs, checked = epoch_count(plan, learners[0].data.size), slice(CHECKED_ROWS)

@@ -15,6 +15,7 @@ from numbann.tabular.importance import Effects, shuffling_effects
 from numbann.tabular.intervals import (
     Intervals,
     gain_of_averaging,
+    probe_count,
     ranked,
     scatter_of,
     spread_inputs,
@@ -169,6 +170,7 @@ def training_from(findings: Findings, task: Task, style: Style, effort: float) -
         dropout=DROPOUT * max(findings.noise, style.least_noise),
         l2=style.penalty * findings.loss / len(task.y),
         weight_decay=WEIGHT_DECAY,
+        probes=0 if targets.classifies(task) else probe_count(len(task.y)),
     )
 
 
@@ -185,7 +187,8 @@ def learn_intervals(
     spread, fold = context.train(X, of_sizes, SPREAD, (97, 100))
     spreads = spread_of(spread.out_of_fold(X, fold)[None])
     relative_errors = errors[:, 0] / spreads
-    relative_errors *= gain_of_averaging(relative_errors, scatter / spreads, FOLDS)
+    probes = slice(len(scatter))
+    relative_errors *= gain_of_averaging(relative_errors[probes], scatter / spreads[probes], FOLDS)
     return Intervals(findings.encoder, spread, ranked(relative_errors, weight))
 
 
@@ -204,6 +207,7 @@ def fit(columns: list[Column], values: Array, task: Task, effort: float, context
     importances = harm / (harm.sum() or 1.0)
     if targets.classifies(task):
         return Fit(encoder, ensemble, importances, logits, None)
-    scatter = scatter_of(ensemble.logits(X[:SPREAD_ROWS]), fold[:SPREAD_ROWS])
+    probes = slice(probe_count(len(X)))
+    scatter = scatter_of(ensemble, X[probes], fold[probes])
     intervals = learn_intervals(findings, task, logits, scatter, context)
     return Fit(encoder, ensemble, importances, logits, intervals)
