@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from numbann.columns import labels_of, listing
 from numbann.kernels.model import Array
 from numbann.tabular import cells
-from numbann.tabular.cells import CATEGORY, DATE, NUMBER
+from numbann.tabular.cells import CATEGORY, DATE, NUMBER, NUMERAL
 
 FEW_ROWS = 8  # up to here, reading cell by cell is quicker than reading column by column
 UNSEEN = -1.0  # the code of a level that training did not have
@@ -123,14 +123,14 @@ class Column:
     def read_cell(self) -> Callable[[Any], float]:
         if self.kind == CATEGORY:
             return self.code_of
-        return cells.as_number if self.kind == NUMBER else cells.as_date
+        return {NUMBER: cells.as_number, NUMERAL: cells.as_numeral, DATE: cells.as_date}[self.kind]
 
     def read(self, values: Any) -> Any:
         """`values` are from `plain`."""
         if isinstance(values, np.ndarray):
             if values.dtype.kind == "c":
                 raise ValueError("Complex data not supported")
-            if self.kind == NUMBER and values.dtype.kind in "biuf":
+            if self.kind in (NUMBER, NUMERAL) and values.dtype.kind in "biuf":
                 return values
             if (self.kind, values.dtype.kind) in ((DATE, "M"), (NUMBER, "m")):
                 return cells.seconds(values)

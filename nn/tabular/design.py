@@ -24,6 +24,7 @@ from numbann.tabular.statistics import LevelMeans, Levels
 
 SURVEY_ROWS = 50_000  # from which quantiles are taken
 MOMENT_ROWS = 2048  # from which the inputs' means and variances are taken
+SCREEN_ROWS, BINS = 10_000, 12  # for the effect of each feature on its own
 LARGEST = 1e300  # a difference of two such numbers is finite
 MARGIN = 0.1  # of a feature's range: how far beyond it a new value can still have an effect
 FEWEST_LEVEL_ROWS = 3  # for a level to get an input of its own
@@ -107,6 +108,12 @@ class Number:
             chosen = middles[:-1].searchsorted(np.arange(ramps + 1) * (weight.sum() / ramps))
         return np.unique(self.distinct[chosen])
 
+    def bins(self, values: Array) -> Array:
+        """Missing values have the last."""
+        low, high, center, unit = self.scaling
+        z = ((values.clip(low, high) - center) / unit).astype(np.float32)
+        return np.append(self.edges(BINS), np.inf).searchsorted(z)
+
     def inputs(self, feature: int, wishes: Wishes) -> Iterator[Input]:
         gain, ramps = wishes.gain[feature], int(wishes.ramps[feature])
         if self.has_missing:
@@ -133,6 +140,9 @@ class Category:
         if len(self.counts) > FEW_LEVELS:
             levels = Levels(codes, weight, fold)
             self.means = [levels.means(signal) for signal in signals]
+
+    def bins(self, values: Array) -> Array:
+        return (values - UNSEEN).astype(np.intp)
 
     def inputs(self, feature: int, wishes: Wishes) -> Iterator[Input]:
         gain, counts = wishes.gain[feature], self.counts
@@ -170,6 +180,14 @@ class Designer:
             self.features += map(Number, calendar(values[date, None]))
         self.coded: dict[int, Array] = {}  # the known numbers of each column
         self.corrections: list[Input] = []
+
+    def screen(self, signals: Array) -> Array:
+        """The share of the signals' variance that each feature explains on its own."""
+        values, signals = self.values[:, :SCREEN_ROWS], signals[:, :SCREEN_ROWS]
+        pairs = zip(self.features, [*values, *calendar(values[self.dates])], strict=True)
+        return np.array(
+            [statistics.explained_share(each.bins(own), signals) for each, own in pairs]
+        )
 
     def possible_ramps(self) -> Array:
         """For each feature."""

@@ -48,6 +48,7 @@ SPREAD = Training(
 )
 PILOT_RAMPS, PILOT_LEVELS, PILOT_VARIANCE = 10, 32, 10.0
 PILOT_ALL_RAMPS, PILOT_RAMP_GAIN = 400, 1.4
+FREE_FEATURES = 8  # that may show no effect on their own, before the pilot turns them down
 FEWEST_RAMPS, LEVELS, VARIANCE = 3, 64, 6.0
 SPREAD_ROWS = 50_000  # from which the intervals are learnt
 LARGEST_ERROR = 20.0  # in mean errors: a larger one teaches the spread no more
@@ -121,12 +122,21 @@ def share_ramps(wanted: Array, possible: Array, total: float) -> Array:
     return np.asarray(np.round(wanted * factor))
 
 
+def pilot_gains(shares: Array) -> Array:
+    """Features that show no effect on their own get less, the more of them there are.
+
+    They may still act together, so a few of them lose nothing.
+    """
+    idle = shares == 0
+    return np.where(idle, np.sqrt(FREE_FEATURES / max(FREE_FEATURES, idle.sum())), 1.0)
+
+
 def run_pilot(designer: Designer, task: Task, context: Context) -> Findings:
     """Train small nets briefly, to learn which features matter and how noisy the target is."""
     possible = designer.possible_ramps()
-    alike = np.ones(len(possible))
-    ramps = share_ramps(PILOT_RAMPS * alike, possible, PILOT_ALL_RAMPS)
-    wishes = Wishes(alike, ramps, PILOT_RAMP_GAIN, PILOT_LEVELS)
+    gain = pilot_gains(designer.screen(targets.signals(task)))
+    ramps = share_ramps(PILOT_RAMPS * gain.clip(max=1), possible, PILOT_ALL_RAMPS)
+    wishes = Wishes(gain, ramps, PILOT_RAMP_GAIN, PILOT_LEVELS)
     encoder, X = designer.encode(wishes, PILOT_VARIANCE)
     pilot, fold = context.train(X, task, PILOT, (0, 12))
     effects = shuffling_effects(pilot, X, fold, task, encoder.feature, len(possible))
@@ -135,6 +145,8 @@ def run_pilot(designer: Designer, task: Task, context: Context) -> Findings:
     blind = float(targets.mean_loss(task, np.broadcast_to(task.prior, logits.shape)))
     noise = loss / blind if loss < blind else 1.0
     residuals = targets.signals(task, logits)
+    missed = loss * designer.screen(residuals)  # what a feature could still explain
+    effects = Effects(effects.harm + missed, effects.change + missed)
     return Findings(effects, loss, noise, residuals, encoder, X[:SPREAD_ROWS].copy())
 
 

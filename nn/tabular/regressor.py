@@ -74,6 +74,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         return inputs.finite(numbers, np.dtype(float), "y", y.shape), weight
 
     def _task(self, y: Array, weight: Array | None) -> Task:
+        y = targets.tamed(y)
         self._scale = Scale.of(y, weight)
         return targets.regression(y, weight, self._scale)
 

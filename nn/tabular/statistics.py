@@ -28,6 +28,16 @@ def shrinkage(sums: Array, counts: Array, squares: float) -> float:
     return float(np.clip(within / max(between, 1e-12), *SHRINKAGE_RANGE))
 
 
+def explained_share(bins: Array, signals: Array) -> float:
+    """The share of the signals' variance that the bins explain, beyond what chance may."""
+    counts = np.bincount(bins)
+    centred, used = signals - signals.mean(axis=1, keepdims=True), counts > 0
+    between = sum(np.sum(np.bincount(bins, each)[used] ** 2 / counts[used]) for each in centred)
+    freedom = np.count_nonzero(used) - 1
+    chance = (freedom + SIGNIFICANT * np.sqrt(2 * freedom)) / len(bins)
+    return float(max(0.0, between / (np.sum(centred**2) or 1.0) - chance))
+
+
 class Levels:
     """The rows of one category, in folds."""
 

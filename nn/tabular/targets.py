@@ -11,6 +11,7 @@ FLOAT = np.dtype(np.float32)
 MOST_INDICATORS = 8  # classes whose frequency at a level can be an input
 SHARPNESS_RANGE = 0.25, 4.0
 SHARPNESS_PRIOR = 5.0  # in rows: it keeps a small table's sharpness near 1
+TAIL, FARTHEST_TARGET = 0.005, 8.0  # a share of the rows, and a multiple of its distance
 CALIBRATION_ROWS = 100_000
 
 
@@ -41,6 +42,16 @@ class Scale(NamedTuple):
 
     def restore(self, outputs: Array) -> Array:
         return np.minimum(np.maximum(self.mean + self.deviation * outputs, self.low), self.high)
+
+
+def tamed(y: Array) -> Array:
+    """Pull in the few targets that lie absurdly far out: their squares would be the whole loss."""
+    low, median, high = np.quantile(y, [TAIL, 0.5, 1 - TAIL], method="nearest")
+    if low == high:
+        return y
+    with np.errstate(over="ignore"):
+        reach = FARTHEST_TARGET * max(median - low, high - median)
+        return np.asarray(y.clip(low - reach, high + reach))
 
 
 def regression(y: Array, weight: Array | None, scale: Scale) -> Task:

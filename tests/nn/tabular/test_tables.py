@@ -114,6 +114,37 @@ def test_a_category_with_thousands_of_levels(as_given):
     assert model.oof_score_ < 1 - 0.3**2 / y.var()  # no row has seen its own target
 
 
+def wavy(rows=1200):
+    draw = np.random.default_rng(0)
+    X = pd.DataFrame({"x": draw.integers(-3000, 3000, rows), "z": draw.normal(size=rows)})
+    return X, X["x"].to_numpy() / 1000 + np.sin(3 * X["z"].to_numpy())
+
+
+@pytest.mark.parametrize("form", ["{}", "{:,}", " {:,.2f} "])
+@pytest.mark.parametrize("gap", ["?", "N/A", ""])
+def test_numbers_written_as_text_give_the_same_model(form, gap):
+    X, y = wavy(300)
+    lacking = np.arange(300) % 20 == 0
+    text = X.assign(x=np.where(lacking, gap, X["x"].map(form.format)))
+    clean = X.assign(x=X["x"].mask(lacking))
+    model = fitted(text, y)
+    assert_array_equal(model.predict(text), fitted(clean, y).predict(clean))
+    assert_array_equal(model.predict(text.assign(x="ask")), model.predict(clean.assign(x=np.nan)))
+
+
+def test_a_wave_is_found_among_hundreds_of_idle_columns():
+    X, y = wavy()
+    X = np.column_stack([X, np.random.default_rng(1).normal(size=(1200, 200))])
+    assert rmse(TabularRegressor(random_state=0).fit(X[:1000], y[:1000]), X[1000:], y[1000:]) < 0.3
+
+
+def test_two_absurd_targets_do_not_spoil_the_rest():
+    X, y = wavy()
+    spoilt = np.append([9999, 9999], y[2:1000])
+    model = TabularRegressor(random_state=0).fit(X[:1000], spoilt)
+    assert np.median(np.abs(model.predict(X[1000:]) - y[1000:])) < 0.2
+
+
 def test_columns_match_by_name(regressor):
     X, _ = mixed()
     shuffled = X[X.columns[::-1]].assign(extra=[[1]] * len(X))
