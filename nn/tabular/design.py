@@ -112,7 +112,7 @@ class Number:
         """Missing values have the last."""
         low, high, center, unit = self.scaling
         z = ((values.clip(low, high) - center) / unit).astype(np.float32)
-        return np.append(self.edges(BINS), np.inf).searchsorted(z)
+        return np.asarray(np.append(self.edges(BINS), np.inf).searchsorted(z))
 
     def inputs(self, feature: int, wishes: Wishes) -> Iterator[Input]:
         gain, ramps = wishes.gain[feature], int(wishes.ramps[feature])

@@ -169,14 +169,13 @@ def training_from(findings: Findings, task: Task, style: Style, effort: float) -
     growth = effort**0.5
     usual_width = max(width for outputs, width in WIDTHS.items() if outputs <= len(task.prior))
     width = 16 * max(1, round(usual_width * growth / 16))
-    length = growth * float(
-        np.clip((QUIET / (findings.noise + 1e-9)) ** 0.5, 1, MOST_EXTRA_TRAINING)
-    )
+    extra = float(np.clip((QUIET / (findings.noise + 1e-9)) ** 0.5, 1, MOST_EXTRA_TRAINING))
+    length = growth * extra
     return Training(
         folds=FOLDS,
         hidden=(width, width),
         steps=STEPS * length,
-        fewest_epochs=max(1, round(FEWEST_EPOCHS * length)),
+        fewest_epochs=max(1, round(FEWEST_EPOCHS * length * extra)),  # large tables gain the most
         most_epochs=max(1, round(MOST_EPOCHS * length)),
         rate=style.rate,
         dropout=DROPOUT * max(findings.noise, style.least_noise),
