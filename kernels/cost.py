@@ -5,11 +5,9 @@ from functools import lru_cache
 from numbann.kernels.model import Layer, Model
 from numbann.kernels.operands import Matrix, Sparse
 
-UNIT, OUTPUT, ROW = (
-    8,
-    24,
-    32,
-)  # what reading or activating a unit, an output's loss and a row are worth
+UNIT = 8  # reading or activating a unit
+OUTPUT = 24  # an output's function or loss
+ROW = 32  # a row as such
 UPDATE = 32  # the optimiser's step for one parameter
 SPARSE = 4  # a sparse multiply-add, in dense ones
 
@@ -31,7 +29,9 @@ def row_cost(layers: tuple[Layer, ...], nonzeros: int | None = None) -> int:
 def goes_forwards(model: Model) -> bool:
     """Whether a Jacobian is less work forwards from each input than back from each output."""
     products = [layer.fan_in * layer.fan_out for layer in model.layers]
-    # The first product of either kind of pass is only a row or a column of W.
-    forwards = model.sizes[0] * (model.sizes[1] + sum(products[1:]))
-    backwards = model.sizes[-1] * (model.sizes[-2] + sum(products[:-1]))
+    # The first product of either kind of pass is only a row or a column of W. Each pass also goes
+    # through the output function.
+    output = OUTPUT * model.sizes[-1] * (model.output != "identity") + ROW
+    forwards = model.sizes[0] * (model.sizes[1] + sum(products[1:]) + output)
+    backwards = model.sizes[-1] * (model.sizes[-2] + sum(products[:-1]) + output)
     return forwards < backwards

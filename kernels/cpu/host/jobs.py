@@ -4,6 +4,7 @@ The order of every sum depends only on the shape of the problem. The number of t
 change who does which sum.
 """
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from numbann.kernels.cpu.host.plans import (
     WIDEST_VECTOR,
     Use,
     is_narrow,
+    is_quicker_in_place,
     line_stride,
     make_plan,
     round_up,
@@ -46,13 +48,15 @@ from numbann.kernels.operands import Matrix, Sparse
 TASK_WORK = 10**9  # the most in a task
 LAUNCH_TASKS = 4  # of that size for each thread, between which Python sees Ctrl-C
 NOISE_COST = 64  # of one random number
+READING_COST = 4  # of fetching one parameter, which is the bulk of the work on very few rows
 SCAN_COST = 4  # of looking at one value
 
 MOST_SEGMENTS = 64  # unless they would be longer than a task
 TASKS_PER_THREAD = 8  # so that the threads end at about the same time
 LARGEST_GROUP = 30  # candidates: a whole number of tiles
 GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
-LEAST_SHARING = 4  # candidates that repay sharing the tiles of a narrow first layer
+SPILLED_GROUP_BYTES = 2**21  # ... or the third, which costs less than loading X for each candidate
+LEAST_SHARING = 4  # candidates that repay sharing X, or the tiles of a narrow first layer
 LEAST_TASK_WORK = 10**5  # for which claiming a task costs little
 SAMPLE_SPAN = 1024 * GROUP  # parameters in a task that writes candidates
 NOISE_SPAN = 16 * GROUP  # ... and in one that adds up the noise of them all
@@ -96,6 +100,12 @@ def features_of(X: Matrix, real: np.dtype[Any]) -> Features:
     return dense_features(real, X.dtype, X.strides)
 
 
+def is_in_c_order(X: Matrix, dtype: np.dtype[Any]) -> bool:
+    if type(X) is Sparse or X.dtype != dtype:
+        return False
+    return X.strides[-2:] == (X.shape[-1] * dtype.itemsize, dtype.itemsize)
+
+
 def sized(tasks: int, work: float, values: int, dtype: np.dtype[Any]) -> dict[str, Any]:
     """The fields of a `Job` whose workers each need this many values of scratch."""
     per_thread = max(1, int(LAUNCH_TASKS * TASK_WORK * tasks / work))
@@ -107,23 +117,30 @@ def sized(tasks: int, work: float, values: int, dtype: np.dtype[Any]) -> dict[st
     }
 
 
-def segmented(model: Model, purpose: int, shape: Shape) -> tuple[Plan, int, int]:
-    """A plan for fixed parameters, the work of one member, and the rows in a segment."""
-    rows, nonzeros = shape
-    work = rows * row_cost(plan_folding(model, rows).layers, nonzeros)
+def segmented(model: Model, purpose: int, X: Matrix, readers: int) -> tuple[Plan, int, int]:
+    """A plan for fixed parameters, the work of one member, and the rows in a segment.
+
+    `readers` is the number of members that could share a block of X once it is loaded.
+    """
+    rows, nonzeros = Shape.of(X)
+    layers = plan_folding(model, rows).layers
+    work = rows * row_cost(layers, nonzeros) + READING_COST * model.n_params
     segments = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
     # Rows that would fit one block are still halved if they are work for two threads.
     in_one_go = -(-rows // 2) if segments > 2 and rows >= 4 else rows
-    plan = make_plan(
-        model, Use(purpose, in_one_go, nonzeros is not None, 0 if purpose == FEW_OUTPUTS else rows)
-    )
+    use = Use(purpose, in_one_go, nonzeros is not None, 0 if purpose == FEW_OUTPUTS else rows)
+    if readers == 1 and purpose != FEW_OUTPUTS and is_in_c_order(X, model.dtype):
+        use = use._replace(
+            in_place=is_quicker_in_place(layers[0], model.dtype, math.prod(X.shape[:-1]))
+        )
+    plan = make_plan(model, use)
     return plan, work, round_up(-(-rows // segments), plan.capacity)
 
 
 def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
     shape = Shape.of(X)
     are_few = shape.rows <= FEW_ROWS and shape.nonzeros is None
-    plan, work, segment_rows = segmented(model, FEW_OUTPUTS if are_few else OUTPUTS, shape)
+    plan, work, segment_rows = segmented(model, FEW_OUTPUTS if are_few else OUTPUTS, X, 1)
     segments, group = -(-shape.rows // segment_rows), max(1, LEAST_TASK_WORK // work)
     tasks = -(-members // group) * segments
     return ForwardJob(
@@ -157,14 +174,15 @@ def jacobian_job(model: Model, X: Matrix) -> JacobianJob:
 def evaluate_job(model: Model, X: Matrix, candidates: int, drawn: bool) -> EvaluateJob:
     """To score this many candidates, which the kernel draws itself if `drawn`."""
     shape = Shape.of(X)
-    plan, work, segment_rows = segmented(model, SCORES, shape)
+    plan, work, segment_rows = segmented(model, SCORES, X, candidates)
     work = candidates * (work + drawn * NOISE_COST * model.n_params)
     segments = -(-shape.rows // segment_rows)
 
     # Many candidates give enough tasks in groups over all rows. Few need the rows split too.
     threads = min(numba.config.NUMBA_NUM_THREADS, int(work / PARALLEL_WORK))
     wanted = max(TASKS_PER_THREAD * threads if threads > 1 else 1, work // TASK_WORK)
-    fitting = GROUP_BYTES // ((model.n_params + plan.n_folded) * model.dtype.itemsize)
+    each_bytes = (model.n_params + plan.n_folded) * model.dtype.itemsize
+    fitting = max(GROUP_BYTES // each_bytes, min(LEAST_SHARING, SPILLED_GROUP_BYTES // each_bytes))
     group = max(1, min(LARGEST_GROUP, fitting, candidates * segments // wanted, candidates))
     groups = -(-candidates // group)
     span_rows = -(-segments // min(segments, -(-wanted // groups))) * segment_rows

@@ -25,6 +25,7 @@ from numbann.kernels.cpu.vector.heads import (
     output_gradient,
     score_logits,
 )
+from numbann.kernels.cpu.vector.in_place import ROWS_BY_WIDTH, affine_in_place
 from numbann.kernels.folding import plan_folding
 from numbann.kernels.model import Layer, Model
 from numbann.kernels.records import contiguous
@@ -44,6 +45,9 @@ UNIT_LANE_ROWS = 32  # in a block whose units lie in the lanes
 FEW_ROWS = 4  # that `forward_few` takes at once, unless there is only one
 NARROW_UNITS = 4  # a first layer with fewer cannot fill a tile
 NARROW_INPUTS = 32  # ... which matters from this many inputs on
+CACHED_TABLE = 2**23  # bytes: a larger X comes from memory
+IN_PLACE_BYTES = 128  # the shortest row of such an X that is quicker to read in place
+IN_PLACE_VECTORS = 100  # for a cached X, the least work in a row that is
 WIDEST_VECTOR = 16  # values
 
 
@@ -53,6 +57,7 @@ class Use(NamedTuple):
     sparse: bool
     fixed_rows: int = 0  # if the parameters stay as they are for this many, it may pay to fold them
     dropout: bool = False
+    in_place: bool = False  # whether the first layer reads X where it lies
 
     @property
     def stores_all_slopes(self) -> bool:
@@ -123,6 +128,16 @@ def is_narrow(layer: Layer | Dense) -> bool:
     return layer.fan_out < NARROW_UNITS and layer.fan_in >= NARROW_INPUTS
 
 
+def is_quicker_in_place(layer: Layer, dtype: np.dtype[Any], rows: int) -> bool:
+    """Whether a first layer had better read X where it lies, if it is the only one to read it."""
+    row_bytes = layer.fan_in * dtype.itemsize
+    if -(-layer.fan_out // lanes(dtype)) not in ROWS_BY_WIDTH:
+        return False
+    if rows * row_bytes > CACHED_TABLE:
+        return row_bytes >= IN_PLACE_BYTES
+    return row_bytes * (layer.fan_out + 2) >= IN_PLACE_VECTORS * target.REGISTER_BYTES
+
+
 def place_layers(
     layers: Sequence[Layer], use: Use, multiple: int
 ) -> tuple[list[int], list[int], int]:
@@ -149,8 +164,9 @@ def place_layers(
 
 
 def rectifies(layers: Sequence[Layer], index: int, use: Use) -> bool:
-    """Whether a layer's product applies its ReLU. Two kinds of first layer have no such product."""
-    special = index == 0 and (use.sparse or (use.purpose == SCORES and is_narrow(layers[0])))
+    """Whether a layer's product applies its ReLU. Some kinds of first layer have no such product."""
+    is_shared = use.purpose == SCORES and is_narrow(layers[0])
+    special = index == 0 and (use.sparse or use.in_place or is_shared)
     return layers[index].activation == "relu" and not (special or use.stores_all_slopes)
 
 
@@ -184,6 +200,10 @@ def make_plan(model: Model, use: Use) -> Plan:
     spare.append(
         capacity * spare_stride if use.purpose in (TRAINING, BACKWARD) and not by_units else 0
     )
+
+    first_vectors = -(-layers[0].fan_out // vector)
+    if use.in_place:
+        spare.append(round_up(capacity, ROWS_BY_WIDTH[first_vectors]) * first_vectors * vector)
 
     table, first_unit = [], 0
     activation = activate_row if use.purpose == FEW_OUTPUTS else activate
@@ -234,6 +254,8 @@ def make_plan(model: Model, use: Use) -> Plan:
     )
     if use.purpose == FEW_OUTPUTS:
         plan.forward_few = forward_few.variant(dtype, str(capacity))
+    if use.in_place:
+        plan.affine_in_place = affine_in_place.variant(dtype, str(first_vectors))
     add_head(plan, model, use.purpose)
     return plan
 

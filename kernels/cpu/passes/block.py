@@ -72,12 +72,13 @@ class Plan(Record):
     weight: int
     saved_z: int  # for a Jacobian, which needs z again for each of its passes
     head_stride: int
-    spare: int  # room for a transposed copy of a layer's values or weights
+    spare: int  # room for a layer's values or weights, transposed
     spare_stride: int
     n_values: int
 
     # The addresses of routines, or 0 for those that the plan's use does not need.
     forward_few: int = 0  # the whole forward pass, with activations and an output of its own kind
+    affine_in_place: int = 0  # the first layer, for an X in C order and in the model's dtype
     output: int = 0
     score: int = 0
     loss_gradient: int = 0

@@ -26,6 +26,7 @@ from numbann.kernels.cpu.vector.copying import (
 )
 from numbann.kernels.cpu.vector.few_rows import RowLayer, affine_row
 from numbann.kernels.cpu.vector.heads import apply_output, pad_weights, score_logits
+from numbann.kernels.cpu.vector.in_place import FirstLayer, affine_in_place
 from numbann.kernels.cpu.vector.tiles import (
     RELU,
     STORE,
@@ -69,22 +70,29 @@ def fold(block: Block, params: Reals, folded: Reals) -> None:
                 merged_bias[unit] += second_bias[unit]
 
 
+@inlined
+def copy_inputs(block: Block) -> None:
+    block.faults += load_features(
+        block.load,
+        units_at(block, 0),
+        block.X,
+        block.row_stride,
+        block.column_stride,
+        Rows(block.order, block.first, block.count, block.order_end),
+        block.plan.layers[0].fan_in,
+    )
+
+
 @by_address
 def load_inputs(block: Block, first: int, stop: int) -> None:
-    """Take as many rows as fit, from position `first` up to `stop`. Sparse ones stay in X."""
-    plan = block.plan
+    """Take as many rows as fit, from position `first` up to `stop`.
+
+    Sparse ones stay in X, as do those that the first layer reads in place.
+    """
     block.first = first
-    block.count = min(plan.capacity, stop - first)
-    if block.load:
-        block.faults += load_features(
-            block.load,
-            units_at(block, 0),
-            block.X,
-            block.row_stride,
-            block.column_stride,
-            Rows(block.order, first, block.count, block.order_end),
-            plan.layers[0].fan_in,
-        )
+    block.count = min(block.plan.capacity, stop - first)
+    if block.load and not block.plan.affine_in_place:
+        copy_inputs(block)
 
 
 @by_address
@@ -120,6 +128,19 @@ def sparse_affine(block: Block, layer: Dense, w: Reals, bias: Reals) -> None:
 
 
 @by_address
+def first_in_place(block: Block, layer: Dense, w: Reals) -> None:
+    """Only z is transposed. It is not finite if a value of X is not, and only then is X checked."""
+    plan, rows, fan_out = block.plan, block.count, layer.fan_out
+    X, z = as_reals(block.X) + block.first * layer.fan_in, block.values + plan.spare
+    affine_in_place(
+        plan.affine_in_place, FirstLayer(z, X, rows, w, layer.fan_in, fan_out, plan.bias)
+    )
+    stride, h = (fan_out + lanes_of(z) - 1) & -lanes_of(z), units_at(block, layer.outputs)
+    if load_features(block.load, h, as_bytes(z), stride, 1, Rows(None, 0, rows, 0), fan_out):
+        copy_inputs(block)
+
+
+@by_address
 def forward_pass(block: Block) -> None:
     """From the loaded rows to the head's z. Each layer is W.T @ x + b, and then its activation."""
     plan, rows = block.plan, block.count
@@ -133,6 +154,8 @@ def forward_pass(block: Block) -> None:
             copy_exactly(h, View(block.first_z, plan.unit_stride, 1), fan_out, padded_rows)
         elif index == 0 and not block.load:
             sparse_affine(block, layer, w.at, bias.at)
+        elif index == 0 and plan.affine_in_place:
+            first_in_place(block, layer, w.at)
         elif rows == 1 and not plan.rows_in_lanes:
             inputs, stride = block.values + layer.inputs, layer.weight_stride
             affine_row(

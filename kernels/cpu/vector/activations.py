@@ -40,7 +40,7 @@ def activate(name: str, h: View, slopes: Pointer, units: Value, rows: Value) -> 
         for _, _, offset, lanes in sweep(h, units, rows):
             z = (h.at + offset).load(lanes)
             a = function(z)
-            (h.at + offset).store(a)
+            (h.at + offset).store(a.fenced())
             if training:
                 (slopes + offset).store(slope(z, a).spread(lanes))
 
@@ -63,4 +63,5 @@ def clear_weightless(h: View, weight: Pointer, units: Value, rows: Value) -> Non
     for rows_in_lanes in simd.either(h.column_stride == 1):
         for line, position, offset, lanes in sweep(h, units, rows):
             of_rows = (weight + position).load(lanes) if rows_in_lanes else weight[line]
-            (h.at + offset).store(select(of_rows > 0.0, (h.at + offset).load(lanes), 0.0))
+            kept = select(of_rows > 0.0, (h.at + offset).load(lanes), 0.0)
+            (h.at + offset).store(kept.fenced())

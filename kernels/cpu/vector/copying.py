@@ -15,7 +15,7 @@ from numbann.kernels.cpu.vector.simd import (
     constant,
     loop,
 )
-from numbann.kernels.cpu.vector.target import CACHE_LINE
+from numbann.kernels.cpu.vector.target import AHEAD, CACHE_LINE
 from numbann.kernels.cpu.vector.tiles import View, address
 from numbann.kernels.records import Bytes, Doubles, Indices
 
@@ -77,7 +77,8 @@ def prefetch_share(
                 start = address(source, rows.order[position].to(INDEX), 0)
                 (start + (line >> (lanes.bit_length() - 1)) * per_line).prefetch()
             else:
-                (address(source, rows.first + row, 0) + values).prefetch()
+                ahead = AHEAD // simd.bytes_of(source.at.kind)
+                (address(source, rows.first + row, 0) + (values + ahead)).prefetch()
 
 
 def transpose(

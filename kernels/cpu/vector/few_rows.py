@@ -96,7 +96,7 @@ def activate_row(name: str, z: Pointer, count: Value) -> None:
     """An activation, or an output function other than softmax."""
     function = bound(z.kind, ELEMENTWISE[name].function)
     for offset, lanes in simd.padded_vectors(count, z.lanes):
-        (z + offset).store(function((z + offset).load(lanes)))
+        (z + offset).store(function((z + offset).load(lanes)).fenced())
 
 
 @family

@@ -138,6 +138,14 @@ class Value:
     def through(self, intrinsic: str) -> "Value":
         return call(f"llvm.{intrinsic}.{suffix(self.raw.type)}", self.raw.type, self)
 
+    def fenced(self) -> "Value":
+        """The same value, from an origin that LLVM may not look into.
+
+        It would turn the store of a selection back to its origin into a masked store, which takes
+        ten times as long on some processors.
+        """
+        return self.through("arithmetic.fence")
+
     def spread(self, lanes: int) -> "Value":
         """A scalar in every lane. A vector stays as it is."""
         if self.lanes or not lanes:

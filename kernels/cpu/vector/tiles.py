@@ -135,8 +135,11 @@ def prefetch_next_slab(p: Product, i: Value, lines: int) -> None:
 def broadcast_product(p: Product) -> None:
     """Cover c with the largest tiles that fit, then with smaller ones, and last a masked one."""
     lanes, lines_done = p.c.at.lanes, Variable(simd.index(0))
+    # The tallest tiles would leave a single vector, which waits on its loads.
+    suits_threes = (p.n == 3 * lanes) | (p.n == 5 * lanes) | (p.n == 9 * lanes)
     for lines, widths in BROADCAST_TILES:
-        for i in spans(lines_done, p.m, lines):
+        m = select(suits_threes, 0, p.m) if lines > 4 else p.m
+        for i in spans(lines_done, m, lines):
             prefetch_next_slab(p, i, lines)
             done = Variable(simd.index(0))
             for width in (*widths, 1):

@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 from numbann import SGD, Uniform, inputs
+from numbann.kernels.cpu.host.jobs import forward_job
 from numbann.kernels.formulas import HEADS
 from tests.problems import DTYPES, assert_close, problem
 
@@ -28,6 +29,32 @@ def test_x_is_read_in_its_own_layout(dtype, layout):
         np.testing.assert_array_equal(net.forward(given), net.forward(X))
         assert net.score(given, y) == net.score(X, y)
         np.testing.assert_array_equal(*(net.loss_and_gradient(each, y)[1] for each in (given, X)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("units", [1, 4, 5, 6, 11, 16, 17, 24, 33, 48])
+def test_reading_x_in_place_changes_no_bit(units, bias, dtype):
+    for rows in (5, 8, 13, 300):
+        net, _, X, y, _ = problem("cpu", [603, units, 3], rows, bias=bias, dtype=dtype)
+        in_columns, population = np.asfortranarray(X), net.sample(2)
+        np.testing.assert_array_equal(net.forward(X), net.forward(in_columns))
+        assert net.score(X, y) == net.score(in_columns, y)
+        np.testing.assert_array_equal(
+            net.forward(np.stack([X, X]), population), net.forward(in_columns, population)
+        )
+
+
+def test_x_that_is_read_in_place_is_still_checked():
+    net, _, X, *_ = problem("cpu", [603, 2, 3], 50, dtype="float32")
+    assert forward_job(net.model, X, 1).plan.affine_in_place
+    net.weights[0][-1] = 0
+    for bad in (np.nan, np.inf):
+        X[-1, -1] = bad
+        with pytest.raises(ValueError, match="X contains"):
+            net.forward(X)
+    X[-1], net.weights[0][:] = 3e38, 1  # X is finite, and only its sum overflows
+    np.testing.assert_array_equal(net.forward(X), net.forward(np.asfortranarray(X)))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
