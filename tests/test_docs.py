@@ -14,6 +14,7 @@ PAGES = [
     "docs/scikit-learn.md",
     "docs/simulators.md",
     "docs/surrogates.md",
+    "docs/tabular.md",
 ]
 
 

@@ -103,7 +103,7 @@ def features_of(X: Matrix, real: np.dtype[Any]) -> Features:
 def is_in_c_order(X: Matrix, dtype: np.dtype[Any]) -> bool:
     if type(X) is Sparse or X.dtype != dtype:
         return False
-    return X.strides[-2:] == (X.shape[-1] * dtype.itemsize, dtype.itemsize)
+    return bool(X.strides[-2:] == (X.shape[-1] * dtype.itemsize, dtype.itemsize))
 
 
 def sized(tasks: int, work: float, values: int, dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -182,7 +182,9 @@ def evaluate_job(model: Model, X: Matrix, candidates: int, drawn: bool) -> Evalu
     threads = min(numba.config.NUMBA_NUM_THREADS, int(work / PARALLEL_WORK))
     wanted = max(TASKS_PER_THREAD * threads if threads > 1 else 1, work // TASK_WORK)
     each_bytes = (model.n_params + plan.n_folded) * model.dtype.itemsize
-    fitting = max(GROUP_BYTES // each_bytes, min(LEAST_SHARING, SPILLED_GROUP_BYTES // each_bytes))
+    fitting = GROUP_BYTES // each_bytes
+    if not drawn:
+        fitting = max(fitting, min(LEAST_SHARING, SPILLED_GROUP_BYTES // each_bytes))
     group = max(1, min(LARGEST_GROUP, fitting, candidates * segments // wanted, candidates))
     groups = -(-candidates // group)
     span_rows = -(-segments // min(segments, -(-wanted // groups))) * segment_rows
