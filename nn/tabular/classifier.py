@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import ClassifierMixin
 
 from numbann import arguments
@@ -12,6 +11,7 @@ from numbann.columns import listing
 from numbann.kernels.model import Array
 from numbann.tabular import labels, targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
+from numbann.tabular.columns import distinct_values
 from numbann.tabular.recipe import Fit
 from numbann.tabular.targets import Task
 
@@ -20,7 +20,7 @@ WHOLE = int, float, np.integer, np.bool_  # types of label that an array can hol
 
 def find_classes(y: Array) -> tuple[Array, Array]:
     """The sorted labels, and each row's index into them."""
-    indices, distinct = pd.factorize(y)
+    indices, distinct = distinct_values(y)
     if any(isinstance(label, float | np.floating) and label % 1 for label in distinct):
         raise ValueError(
             "Unknown label type: y is continuous. To predict a number, use TabularRegressor."

@@ -93,10 +93,18 @@ def is_dictionary(dtype: Any) -> bool:
     return str(dtype).startswith(("dictionary", "Categorical", "Enum"))
 
 
+def distinct_values(values: Any) -> tuple[Array, Any]:
+    """`pd.factorize`. Among nothing but strings, pandas 2 would end each at its first NUL."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "OU":
+        return pd.factorize(values)  # type: ignore[no-any-return]
+    indices, distinct = pd.factorize(np.append(values.astype(object, copy=False), [None]))
+    return indices[:-1], distinct.astype(values.dtype, copy=False)
+
+
 def factorize(values: Any) -> tuple[Array, list[Any]]:
     """Each row's index into a list of the distinct cells, whose last is None if any is missing."""
     try:
-        indices, distinct = pd.factorize(values)
+        indices, distinct = distinct_values(values)
     except TypeError:
         raise TypeError(
             "each cell of this argument must be a string, a date or a number, and not a container"

@@ -18,7 +18,7 @@ FASTEST_RATE = 4e10  # multiply-adds a second: about the most that one thread do
 SLOWEST_RATE = 1e9  # ... and less than it does even when it waits for memory
 WAKING_SECONDS = 3e-4  # more than a sleeping thread takes to join in on an idle machine
 SHORT_SECONDS = 0.02  # a longer job outlasts the operating system's time slices
-PAUSE_FACTOR = 6  # a pause is at least this many times as long as the delay that caused it
+PAUSE_FACTOR = 20  # a pause is at least this many times as long as the delay that caused it
 LONGEST_PAUSE = 2.0
 
 

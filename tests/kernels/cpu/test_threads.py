@@ -81,7 +81,8 @@ import os, signal
 if os.fork() == 0:
     signal.alarm(200)
     from tests.workload import digest
-    print(digest())
+    print(digest(), flush=True)
+    os._exit(0)  # as multiprocessing does: PyTorch's exit handler would wait for its lost threads
 else:
     os.wait()
 """

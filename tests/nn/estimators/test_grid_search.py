@@ -172,13 +172,17 @@ def test_routed_metadata_goes_where_it_was_requested():
 
 
 def test_models_and_folds_are_freed_wave_by_wave(monkeypatch):
-    seen, held, solve = [], [], waves.solve
+    seen, held, prepare, solve = [], [], waves.prepare, waves.solve
+
+    def noted(estimator, dataset):
+        seen.append((weakref.ref(estimator), weakref.ref(dataset)))
+        return prepare(estimator, dataset)
 
     def watched(fittings):
-        seen.extend((weakref.ref(each.estimator), weakref.ref(each.dataset)) for each in fittings)
         held.append([len({id(ref()) for ref in refs if ref()}) for refs in zip(*seen, strict=True)])
         solve(fittings)
 
+    monkeypatch.setattr(waves, "prepare", noted)
     monkeypatch.setattr(waves, "solve", watched)
     monkeypatch.setattr(waves, "MEMBER_BYTES", waves.WAVE_BYTES // 3)
     assert_same_search(
