@@ -6,6 +6,7 @@ import pytest
 
 from numbann import Network, Normal, Uniform
 from numbann.data import load_blobs
+from numbann.progress import Pace
 from tests.problems import DTYPES, problem
 
 X, Y = load_blobs()
@@ -91,7 +92,8 @@ def test_seeds():
     np.testing.assert_equal(np.random.get_state(), global_state)
 
 
-def test_memory_does_not_grow_with_the_candidates(host_backend):
+def test_memory_does_not_grow_with_the_candidates(host_backend, monkeypatch):
+    monkeypatch.setattr(Pace, "size", property(lambda pace: pace.most))  # whatever the clock says
     net = Network([2, 2], backend=host_backend)
 
     def peak(count):
