@@ -135,7 +135,7 @@ def run_pilot(designer: Designer, task: Task, context: Context) -> Findings:
     """Train small nets briefly, to learn which features matter and how noisy the target is."""
     possible = designer.possible_ramps()
     gain = pilot_gains(designer.screen(targets.signals(task)))
-    ramps = share_ramps(PILOT_RAMPS * gain.clip(max=1), possible, PILOT_ALL_RAMPS)
+    ramps = share_ramps(PILOT_RAMPS * gain, possible, PILOT_ALL_RAMPS)
     wishes = Wishes(gain, ramps, PILOT_RAMP_GAIN, PILOT_LEVELS)
     encoder, X = designer.encode(wishes, PILOT_VARIANCE)
     pilot, fold = context.train(X, task, PILOT, (0, 12))
@@ -210,7 +210,8 @@ def fit(columns: list[Column], values: Array, task: Task, effort: float, context
     designer.correct(findings.residuals)
     style = CLASSES if targets.classifies(task) else NUMBERS
     encoder, X = designer.encode(wishes_from(findings, designer.possible_ramps(), style), VARIANCE)
-    ensemble, fold = context.train(X, task, training_from(findings, task, style, effort), (12, 97))
+    plan = training_from(findings, task, style, effort)
+    ensemble, fold = context.train(X, task, plan, (12, 97))
     logits = ensemble.out_of_fold(X, fold)
 
     owners = encoder.column_of_each_input(len(columns))
@@ -218,7 +219,6 @@ def fit(columns: list[Column], values: Array, task: Task, effort: float, context
     importances = harm / (harm.sum() or 1.0)
     if targets.classifies(task):
         return Fit(encoder, ensemble, importances, logits, None)
-    probes = slice(probe_count(len(X)))
-    scatter = scatter_of(ensemble, X[probes], fold[probes])
+    scatter = scatter_of(ensemble, X[: plan.probes], fold[: plan.probes])
     intervals = learn_intervals(findings, task, logits, scatter, context)
     return Fit(encoder, ensemble, importances, logits, intervals)

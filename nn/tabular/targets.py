@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from numbann.kernels import formulas, primitives
 from numbann.kernels.model import Array
 
 FLOAT = np.dtype(np.float32)
@@ -13,6 +14,9 @@ SHARPNESS_RANGE = 0.25, 4.0
 SHARPNESS_PRIOR = 5.0  # in rows: it keeps a small table's sharpness near 1
 TAIL, FARTHEST_TARGET = 0.005, 8.0  # a share of the rows, and a multiple of its distance
 CALIBRATION_ROWS = 100_000
+
+ON_ARRAYS = {"exp": np.exp, "log": np.log, "log1p": np.log1p, "where": np.where}
+rules = primitives.bind(formulas, ON_ARRAYS)  # the shared formulas, on whole arrays
 
 
 class Task(NamedTuple):
@@ -75,22 +79,24 @@ def classifies(task: Task) -> bool:
 def log_probabilities(logits: Array) -> Array:
     """Along the last axis. A single logit is the second of two classes'."""
     if logits.shape[-1] == 1:
-        both = logits * np.array([-1, 1], logits.dtype)
-        return np.asarray(np.minimum(both, 0) - np.log1p(np.exp(-np.abs(both))))
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
+        return np.asarray(-rules.logistic_loss(logits, np.arange(2, dtype=logits.dtype)))
+    top = logits.max(axis=-1, keepdims=True)
+    total = rules.softmax_term(logits, top).sum(axis=-1, keepdims=True)
+    return np.asarray(-rules.softmax_loss(logits, top, total))
 
 
 def mean_loss(task: Task, logits: Array, rows: Array | slice = slice(None)) -> Array:
-    """The task's loss on these rows, but for constants. `logits` may have leading axes."""
+    """The log loss, Poisson loss or squared error of these rows.
+
+    `logits` may have leading axes.
+    """
     y = task.y[rows, 0]
     if task.loss == "poisson":
-        losses = np.exp(logits[..., 0]) - y * logits[..., 0]
+        losses = rules.poisson(logits[..., 0], y)
     elif not classifies(task):
-        losses = (logits[..., 0] - y) ** 2
+        losses = 2 * rules.squared_error(logits[..., 0], y)  # which is half the square
     elif logits.shape[-1] == 1:
-        against = logits[..., 0] * (1 - 2 * y)
-        losses = np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
+        losses = rules.logistic_loss(logits[..., 0], y)
     else:
         losses = -log_probabilities(logits)[..., np.arange(len(y)), y.astype(np.intp)]
     weight = None if task.weight is None else task.weight[rows]
@@ -102,7 +108,8 @@ def expectations(task: Task, logits: Array) -> Array:
     if not classifies(task):
         return logits
     if logits.shape[-1] == 1:
-        return 0.5 + 0.5 * np.tanh(0.5 * logits)
+        with np.errstate(over="ignore"):  # which rightly gives 0
+            return np.asarray(rules.sigmoid(logits))
     return np.exp(log_probabilities(logits))
 
 
