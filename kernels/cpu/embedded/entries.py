@@ -1,21 +1,19 @@
-"""The passes that a user's compiled code calls. Each runs on the calling thread, in its stack.
+"""The passes that a user's compiled code calls. Each runs on the calling thread.
 
 Strides are in bytes, as NumPy's are. An entry returns DONE, or the key of one of the ERRORS.
 """
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.compiling.routines import inline_routine
+from numbann.kernels.cpu.embedded.memory import free, malloc, overlap, release, reserve
 from numbann.kernels.cpu.passes.block import Block, Plan
 from numbann.kernels.cpu.passes.few_rows import Strided, write_forward
 from numbann.kernels.cpu.passes.forward import fold, forward_pass, forward_rows, load_inputs
 from numbann.kernels.cpu.passes.jacobian import write_jacobian
-from numbann.kernels.cpu.passes.workers import as_reals, close_block, open_block
-from numbann.kernels.cpu.vector import simd
-from numbann.kernels.cpu.vector.simd import BYTE, Pointer, Value
-from numbann.kernels.cpu.vector.target import CACHE_LINE
+from numbann.kernels.cpu.passes.workers import as_bytes, as_reals, close_block, open_block
+from numbann.kernels.cpu.vector.copying import itemsize_of
+from numbann.kernels.cpu.vector.simd import Pointer
 from numbann.kernels.records import Bytes, Integers, Reals, Record, record
-
-STACK_BYTES = 2**17  # a quarter of the smallest stack that macOS or Windows gives a thread
 
 DONE, WRONG_X, WRONG_PARAMS, WRONG_OUT, WRONG_MEMBERS, NO_MEMORY = range(6)
 ERRORS = {
@@ -50,26 +48,6 @@ class Handle(Record):
     block_plan: Plan
     row_jacobian_plan: Plan
     block_jacobian_plan: Plan
-
-
-def room_for(plan: Plan, kind: object) -> Value:
-    """Bytes for a block, and for starting it on a cache line."""
-    return simd.index(plan.n_values) * simd.bytes_of(kind) + (Block.size + CACHE_LINE)
-
-
-@inline_routine
-def reserve(plan: Plan, like: Pointer) -> Bytes:
-    """Memory for a block: on the stack, or if the network is too wide for that, from the heap."""
-    size, memory = room_for(plan, like.kind), simd.Variable(simd.stack(STACK_BYTES, CACHE_LINE))
-    with simd.when(size > STACK_BYTES):
-        memory.value = simd.call("malloc", BYTE.as_pointer(), size)
-    return Pointer(memory.value.raw, BYTE)
-
-
-@inline_routine
-def release(plan: Plan, like: Pointer, memory: Bytes) -> None:
-    with simd.when(room_for(plan, like.kind) > STACK_BYTES):
-        simd.call("free", simd.VOID, Value(memory.raw))
 
 
 @inline_routine
@@ -123,6 +101,7 @@ def forward_one(
 def use_rows(
     block: Block, handle: Handle, X: Bytes, row_stride: int, column_stride: int, itemsize: int
 ) -> None:
+    """The strides are whole numbers of values: see `methods.in_whole_strides`."""
     block.X = X
     block.load = handle.load_singles if itemsize == 4 else handle.load_doubles
     block.itemsize = itemsize
@@ -153,32 +132,41 @@ def forward_many(
         return error
     if x_members != members:
         return WRONG_MEMBERS
-    out = as_reals(result)
-    plan = (
-        handle.row_plan
-        if rows == 1
-        else handle.few_rows_plan
-        if rows < handle.block_rows
-        else handle.block_plan
+    plan = handle.row_plan if rows == 1 else handle.few_rows_plan
+    if rows >= handle.block_rows:
+        plan = handle.block_plan
+    params = params if params else handle.params
+
+    # A result that overlaps the arguments is kept apart until they have all been read.
+    size = members * rows * plan.n_outputs * itemsize_of(params)
+    reaches = (members - 1) * member_stride, (rows - 1) * row_stride, (inputs - 1) * column_stride
+    x_start = min(reaches[0], 0) + min(reaches[1], 0) + min(reaches[2], 0)
+    x_size = abs(reaches[0]) + abs(reaches[1]) + abs(reaches[2]) + itemsize
+    params_size = members * plan.n_params * itemsize_of(params)
+    is_apart = size == 0 or not (
+        overlap(result, size, X + x_start, x_size)
+        or overlap(result, size, as_bytes(params), params_size)
     )
-    params, memory = params if params else handle.params, reserve(plan, out)
+    memory = reserve(plan, params)
     if not memory:
         return NO_MEMORY
+    out = as_reals(result if is_apart else malloc(size))
+    if not (is_apart or out):
+        release(plan, params, memory)
+        return NO_MEMORY
+
     block = open_block(memory)
     block.plan = plan
     for member in range(members):
-        use_rows(
-            block,
-            handle,
-            X + member * member_stride,
-            row_stride,
-            column_stride,
-            itemsize,
-        )
+        use_rows(block, handle, X + member * member_stride, row_stride, column_stride, itemsize)
         fold(block, params + member * plan.n_params, None)
         forward_rows(block, 0, rows, out + member * rows * plan.n_outputs)
     close_block(block)
-    release(plan, out, memory)
+    release(plan, params, memory)
+    if not is_apart:
+        for k in range(size):
+            result[k] = as_bytes(out)[k]
+        free(as_bytes(out))
     return DONE
 
 

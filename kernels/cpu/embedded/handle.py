@@ -3,6 +3,7 @@
 import numpy as np
 
 from numbann.kernels.cpu.embedded import entries, methods
+from numbann.kernels.cpu.embedded.memory import STACK_BYTES
 from numbann.kernels.cpu.embedded.network_type import network_type
 from numbann.kernels.cpu.host.launcher import scratch_bytes
 from numbann.kernels.cpu.host.plans import (
@@ -27,9 +28,7 @@ def block_plan(model: Model, purpose: int) -> Plan:
     """One that fits the stack, if any does. The number of rows is not known, so nothing folds."""
     uses = (Use(purpose, vectors * lanes(model.dtype), sparse=False) for vectors in BLOCK_VECTORS)
     plans = [make_plan(model, use) for use in uses]
-    fits = (
-        each for each in plans if scratch_bytes(each.n_values, model.dtype) <= entries.STACK_BYTES
-    )
+    fits = (each for each in plans if scratch_bytes(each.n_values, model.dtype) <= STACK_BYTES)
     return next(fits, plans[0])
 
 

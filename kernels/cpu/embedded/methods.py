@@ -53,10 +53,28 @@ def readable(net, X):
 
 @overload(readable, **INLINE)
 def overload_readable(net, X):
-    if X.dtype in FLOATS and X.aligned:
+    if X.dtype in FLOATS:
         return lambda net, X: X
     real = as_dtype(net.real)
     return lambda net, X: X.astype(real)
+
+
+def in_whole_strides(X):
+    """X, or a copy if its strides are no multiples of its itemsize, as a record's field can be."""
+
+
+@overload(in_whole_strides, **INLINE)
+def overload_in_whole_strides(X):
+    if X.layout != "A":
+        return lambda X: X
+
+    def checked(X):
+        remainder = 0
+        for stride in X.strides:
+            remainder |= stride % X.itemsize
+        return X.copy() if remainder else X
+
+    return checked
 
 
 def conformed(net, params):
@@ -144,9 +162,7 @@ def overload_try_forward(net, X, params, out):
     if x_axes == 3 and not member_axes:
         raise TypingError("rows for each member need members x parameters as params")
     if not is_none(out):
-        if not (
-            isinstance(out, types.Array) and out.dtype in FLOATS and out.mutable and out.aligned
-        ):
+        if not (isinstance(out, types.Array) and out.dtype in FLOATS and out.mutable):
             raise TypingError(f"out must be a writable array of float32 or float64, not {out}")
         if out.ndim != member_axes + min(x_axes, 2):
             return lambda net, X, params, out: (out, entries.WRONG_OUT)
@@ -178,7 +194,8 @@ def many_rows(real: Any, has_own_rows: bool, is_direct: bool) -> Any:
     itemsize = dtype.itemsize
 
     def call(net, X, params, out):
-        handle, x, values = net._handle, readable(net, X), conformed(net, params)
+        handle, values = net._handle, conformed(net, params)
+        x = in_whole_strides(readable(net, X))
         members, n_params = (1, *shape_of(params))[-2:]
         shape = (*shape_of(params)[:-1], *x.shape[-2:-1], handle.n_outputs)
         result = result_array(net, shape, out)
@@ -204,7 +221,7 @@ def jacobian(net, X):
     write_jacobian, real = entry("jacobian", net.real), as_dtype(net.real)
 
     def call(net, X):
-        handle, x = net._handle, readable(net, X)
+        handle, x = net._handle, in_whole_strides(readable(net, X))
         result = np.empty((*x.shape[:-1], handle.n_outputs, handle.n_inputs), real)
         sizes = *(1, *x.shape)[-2:], *(0, *x.strides)[-2:], x.itemsize
         raise_error(write_jacobian(handle, x, *sizes, result))

@@ -272,9 +272,9 @@ class Pointer:
         call("llvm.prefetch.p0", ir.VoidType(), self._to(BYTE), read, keep, data)
 
 
-def stack(size: int, alignment: int) -> Value:
-    """The address of this many bytes in the function's frame."""
-    memory = cgutils.alloca_once(builder(), BYTE, size)
+def stack(size: Value, alignment: int) -> Value:
+    """The address of this many more bytes of the stack, which last until the function returns."""
+    memory = builder().alloca(BYTE, size.raw)
     memory.align = alignment
     return Value(memory)
 

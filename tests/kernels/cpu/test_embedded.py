@@ -75,6 +75,87 @@ def test_any_layout_and_dtype():
     assert np.isnan(forward(net, np.full(5, np.nan, "float32"))).all()
 
 
+def test_fields_of_records():
+    """The id makes every stride between records no multiple of a float's size."""
+
+    @njit
+    def from_fields(net, agents):
+        state, params, action = agents["state"], agents["params"], agents["action"]
+        return (
+            net.forward(state),
+            net.forward(state[:3]),
+            net.forward(state[2]),
+            net.forward(agents[2].state),
+            net.forward(state[:4, 0]),
+            net.forward(state[:4].T),
+            net.forward(agents["history"], params),
+            net.forward(state, params[1]),
+            net.forward(state, agents[1].params),
+            net.jacobian(state),
+            net.jacobian(state[:4, 0]),
+            net.forward(state, None, action).copy(),
+            net.forward(state[5], params, action).copy(),
+            net.forward(state[6], None, agents[0].action).copy(),
+        )
+
+    net = Network([4, 8, 2], "tanh", "identity", dtype="float64", random_state=0)
+    shapes = {"state": 4, "history": (20, 4), "params": len(net.params), "action": 2}
+    agents = np.zeros(50, [("id", "i4"), *((name, "f8", shape) for name, shape in shapes.items())])
+    for name in shapes:
+        agents[name] = np.random.default_rng(0).normal(size=agents[name].shape)
+    expected = from_fields.py_func(net, agents.copy().view(np.recarray))
+    for found, wanted in zip(from_fields(net, agents), expected, strict=True):
+        assert_close(found, wanted, "float64")
+    # Numba calls the same arrays unaligned when they come from Python.
+    found = forward(net, agents["state"], agents["params"][1], agents["action"])
+    assert_close(found, expected[7], "float64")
+
+
+@pytest.mark.parametrize("shift", [-40, -3, 0, 2, 40])
+def test_out_may_overlap_the_arguments(shift):
+    net = Network([3, 8, 5], "tanh", "identity", random_state=0)
+    members, memory = net.sample(6), np.empty(3000, np.float32)
+    for X, params in [
+        (memory[1000:1003], members),
+        (memory[1000:1300].reshape(100, 3), None),
+        (memory[1000:1300].reshape(100, 3)[::-1], None),
+        (memory[1000:1036].reshape(6, 2, 3), members),
+        (np.ones((30, 3), np.float32), memory[1000 : 1000 + members.size].reshape(6, -1)),
+    ]:
+        memory[:] = np.random.default_rng(0).normal(size=len(memory))
+        expected = net.forward(X, params)
+        out = memory[1000 + shift :][: expected.size].reshape(expected.shape)
+        np.testing.assert_array_equal(forward(net, X, params, out), expected)
+
+
+def test_threads_with_small_stacks():
+    script = """
+        import threading
+        import numpy as np
+        from numba import njit
+        from numbann import Network
+
+        @njit(nogil=True)
+        def calls(net, X):
+            return net.forward(X[0]).sum() + net.forward(X).sum() + net.jacobian(X).sum()
+
+        X, found = np.ones((100, 4)), []
+        for width in 8, 30, 200, 1500, 30_000:
+            net = Network([4, width, 2], "tanh", "identity")
+            expected = calls(net, X)
+            for kib in 64, 96, 128:
+                try:
+                    threading.stack_size(1024 * kib)
+                except ValueError:  # below this system's least
+                    continue
+                thread = threading.Thread(target=lambda: found.append(calls(net, X) == expected))
+                thread.start()
+                thread.join()
+        print(len(found) >= 5 and all(found))
+    """
+    assert python("-c", script).split() == ["True"]
+
+
 def test_a_network_too_wide_for_the_stack():
     net, reference, X, *_ = problem("cpu", [3, 40_000, 2], 20, activation="tanh")
     for rows in (X[0], X):
