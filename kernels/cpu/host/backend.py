@@ -1,7 +1,7 @@
 """The backend interface on the CPU: each method finds its job, and launches its kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numbann.kernels.cpu import scan
 from numbann.kernels.cpu.compiling.decorators import Kernel
 from numbann.kernels.cpu.evaluate import evaluate
 from numbann.kernels.cpu.forward import forward
+from numbann.kernels.cpu.gauss_newton import gauss_newton
 from numbann.kernels.cpu.gradient import gradient
 from numbann.kernels.cpu.host import jobs
 from numbann.kernels.cpu.host.launcher import AnyJob, Launcher
@@ -30,10 +31,12 @@ from numbann.kernels.operands import (
     extremes,
     key_words,
 )
+from numbann.kernels.reference.passes import as_matrix
 from numbann.kernels.steps import Coefficients
 
 FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 MOST_JOBS = 64  # that a backend keeps prepared
+DENSE_VALUES = 2**18  # in the part of a sparse X that is made dense at a time
 NO_NOISE = Noise()
 
 
@@ -42,6 +45,17 @@ def noise_of(draws: Draws) -> Noise:
     noise.key0, noise.key1 = key_words(draws.key)
     noise.start, noise.normal, noise.mirrored = draws.start, draws.normal, draws.mirrored
     return noise
+
+
+def dense_parts(data: Data) -> Iterator[tuple[Array, Array | None]]:
+    """X and the weights: whole, or for a sparse X in consecutive parts that are made dense."""
+    if type(data.X) is not Sparse:
+        yield data.X, data.weight
+        return
+    matrix, size = as_matrix(data.X), 1 + DENSE_VALUES // data.X.shape[1]
+    for start in range(0, data.size, size):
+        rows = slice(start, start + size)
+        yield matrix[rows].toarray(), None if data.weight is None else data.weight[rows]
 
 
 class CpuBackend(Backend):
@@ -161,4 +175,11 @@ class CpuBackend(Backend):
     def jacobian(self, params: Array, X: Matrix) -> Array:
         out = self.empty_jacobian(X)
         self._launcher(jacobian, jobs.jacobian_job, X)[0].run(params, X, out)
+        return out
+
+    def gauss_newton(self, params: Array, data: Data) -> Array:
+        out = np.zeros((len(params), len(params)), self.model.dtype)
+        for X, weight in dense_parts(data):
+            launcher, _ = self._launcher(gauss_newton, jobs.gauss_newton_job, X)
+            launcher.run(params, X, weight, out)
         return out

@@ -15,9 +15,11 @@ from numbann.kernels.cost import goes_forwards, nonzeros_per_row, row_cost
 from numbann.kernels.cpu import scan
 from numbann.kernels.cpu.evaluate import EvaluateJob
 from numbann.kernels.cpu.forward import ForwardJob
+from numbann.kernels.cpu.gauss_newton import STRIP, GaussNewtonJob
 from numbann.kernels.cpu.gradient import GradientJob
 from numbann.kernels.cpu.host.launcher import scratch_bytes
 from numbann.kernels.cpu.host.plans import (
+    BACKWARD,
     FEW_OUTPUTS,
     FEW_ROWS,
     JACOBIAN,
@@ -60,6 +62,9 @@ LEAST_SHARING = 4  # candidates that repay sharing X, or the tiles of a narrow f
 LEAST_TASK_WORK = 10**5  # for which claiming a task costs little
 SAMPLE_SPAN = 1024 * GROUP  # parameters in a task that writes candidates
 NOISE_SPAN = 16 * GROUP  # ... and in one that adds up the noise of them all
+
+GAUSS_NEWTON_ROWS = 96  # in a block: enough to repay loading and storing the result's tiles
+BAND_COLUMNS = 400  # of the result on average: with fewer, each band's own passes would show
 
 SHARD_WORK = 30_000  # the least of a forward pass that is worth a task
 HALF_BATCH_ROWS = 16  # the fewest in each of two shards
@@ -209,6 +214,29 @@ def evaluate_job(model: Model, X: Matrix, candidates: int, drawn: bool) -> Evalu
         slot_folded=slot_folded,
         slot_first_z=slot_first_z,
         **sized(groups * spans, work, plan.n_values + group * (slot_size + 2), model.dtype),
+    )
+
+
+def gauss_newton_job(model: Model, X: Matrix) -> GaussNewtonJob:
+    """The bands of the lower triangle have about the same area, and each thread gets as many."""
+    rows, size, threads = Shape.of(X).rows, model.n_params, numba.config.NUMBA_NUM_THREADS
+    plan = make_plan(model, Use(BACKWARD, GAUSS_NEWTON_ROWS, sparse=False))
+    row_work = model.sizes[-1] * (size**2 // 2 + 3 * row_cost(model.layers))
+    shares = np.linspace(0, 1, 1 + round_up(1 + size // BAND_COLUMNS, threads))
+    columns = size * (1 - np.sqrt(1 - shares[:-1]))  # to the left of which those shares lie
+    starts = np.minimum(np.rint(columns / STRIP).astype(np.int64), (size - 1) // STRIP) * STRIP
+    starts = np.unique(np.append(starts, size))
+    bands, chunk_rows = len(starts) - 1, round_up(1 + TASK_WORK // row_work, plan.capacity)
+    tasks = bands * -(-rows // chunk_rows)
+    values = plan.n_values + STRIP * plan.capacity + size * plan.unit_stride
+    return GaussNewtonJob(
+        plan=plan,
+        features=features_of(X, model.dtype),
+        rows=rows,
+        chunk_rows=chunk_rows,
+        bands=bands,
+        band_starts=starts,
+        **sized(tasks, rows * row_work, values, model.dtype) | {"tasks_per_launch": bands},
     )
 
 

@@ -95,20 +95,26 @@ def load_inputs(block: Block, first: int, stop: int) -> None:
         copy_inputs(block)
 
 
+@inlined
+def load_weights(block: Block) -> None:
+    plan, rows = block.plan, Rows(block.order, block.first, block.count, block.order_end)
+    weight = block.values + plan.weight
+    if block.weight:
+        load_rows(View(weight, plan.head_stride, 1), View(block.weight, 1, 1), rows, 1)
+    pad_weights(weight, bool(block.weight), rows.count)
+
+
 @by_address
 def load_targets(block: Block) -> None:
     """Load y and the sample weights of the rows that `load_inputs` has taken."""
     plan, rows = block.plan, Rows(block.order, block.first, block.count, block.order_end)
-    columns, weight = plan.target_columns, block.values + plan.weight
-    y = View(block.values + plan.y, plan.head_stride, 1)
+    columns, y = plan.target_columns, View(block.values + plan.y, plan.head_stride, 1)
     if plan.is_given_gradient:  # which is in the batch's order
         in_batch = Rows(None, block.first - block.batch_start, block.count, 0)
         load_rows(y, View(block.y, columns, 1), in_batch, columns)
     else:
         load_rows(y, View(block.y, columns, 1), rows, columns)
-    if block.weight:
-        load_rows(View(weight, plan.head_stride, 1), View(block.weight, 1, 1), rows, 1)
-    pad_weights(weight, bool(block.weight), rows.count)
+    load_weights(block)
 
 
 @by_address

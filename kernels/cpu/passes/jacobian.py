@@ -19,6 +19,14 @@ def head_lines(block: Block, offset: int) -> View:
     return View(block.values + offset, block.plan.head_stride, 1)
 
 
+@inlined
+def select_output(block: Block, output: int) -> None:
+    """Make the head's y the gradient of one output: 1 at that output, and 0 at the others."""
+    plan = block.plan
+    for unit in range(plan.n_outputs):
+        fill(block.values + (plan.y + unit * plan.head_stride), 1, block.count, unit == output)
+
+
 @by_address
 def through_output(block: Block) -> None:
     """From the head's y, through the output function's Jacobian, to the last layer's outputs."""
@@ -63,8 +71,7 @@ def write_backwards(block: Block, out: Reals) -> None:
     inputs, outputs = plan.layers[0].fan_in, plan.n_outputs
     for output in range(outputs):
         if plan.output:
-            for unit in range(outputs):
-                fill(block.values + (plan.y + unit * plan.head_stride), 1, rows, unit == output)
+            select_output(block, output)
             through_output(block)
             propagate(block, top, 0, outputs)
         else:

@@ -65,3 +65,13 @@ def clear_weightless(h: View, weight: Pointer, units: Value, rows: Value) -> Non
             of_rows = (weight + position).load(lanes) if rows_in_lanes else weight[line]
             kept = select(of_rows > 0.0, (h.at + offset).load(lanes), 0.0)
             (h.at + offset).store(kept.fenced())
+
+
+@routine
+def scale_lines(out: Pointer, h: View, factors: Pointer, units: Value, rows: Value) -> None:
+    """Write h, whose rows lie in the lanes, times a factor for each row. `out` is laid out as h."""
+    for position, lanes in simd.padded_vectors(rows, out.lanes, 4):
+        factor = (factors + position).load(lanes)
+        for unit in loop(0, units):
+            offset = unit * h.row_stride + position
+            (out + offset).store((h.at + offset).load(lanes) * factor)
