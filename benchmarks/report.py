@@ -20,6 +20,7 @@ WORST_SHOWN = 5  # for each seed
 # The tables' order and headings. Any other file comes last, under its own name.
 SUITES = {
     "test_network": "Network calls",
+    "test_search": "Random search",
     "test_estimators": "Estimators",
     "test_derivatives": "Derivatives and loss functions",
     "test_simulators": "Simulators",
@@ -187,6 +188,25 @@ def chart(rows, path):
     figure.savefig(path, dpi=110)
 
 
+def search_chart(rows, path):
+    """The time of one search against the rows of its table."""
+    rows = sorted((row for row in rows if "rows" in row.info), key=lambda row: row.info["rows"])
+    if not rows:
+        return
+    figure = Figure((6.5, 3.8), layout="constrained")
+    axes = figure.subplots()
+    labels = {"NumPy": "NumPy", "JAX": "JAX", "numbann": "numbann, which drops losers early"}
+    for name, label in labels.items():
+        points = [(row.info["rows"], row.seconds[name]) for row in rows if name in row.seconds]
+        if points:
+            axes.plot(*zip(*points, strict=True), marker="o", label=label)
+    axes.set(xscale="log", yscale="log", xlabel="rows", ylabel="seconds")
+    axes.set_title("The best of 1,000 random 10-32-2 nets")
+    axes.grid(linewidth=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -202,6 +222,7 @@ def main():
         marked = r"(?s)(?<=<!-- results -->\n).*(?=<!-- end of results -->)"
         page.write_text(re.sub(marked, lambda _: text, page.read_text("utf-8")), "utf-8")
         chart(rows, DOCS / "benchmarks.png")
+        search_chart(rows, DOCS / "search.png")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import pytest
 
 from benchmarks.cases import Case, titanic_case
 from benchmarks.peers import LIBRARIES, contest
-from numbann import Uniform
 
 SMALL = (4, 8, 2)
 CASES = [
@@ -12,6 +11,8 @@ CASES = [
         titanic_case("evaluate", hidden, members=1000, compiles=True)
         for hidden in [(), (16,), (100,), (100, 100)]
     ),
+    Case("evaluate", (1, 50, 1), 712, output="identity", members=1000),
+    Case("evaluate", (6, 64, 3), 712, members=1000),
     titanic_case("fit", (100,), batch=200, epochs=200),
     Case("fit", (64, 100, 10), 1797, batch=200, epochs=50),
     Case("fit", (32, 64, 64, 2), 20_000, batch=32, epochs=3, slow=True),
@@ -45,22 +46,3 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_network(race, case, library):
     contest(race, library, case)
-
-
-@pytest.mark.parametrize("library", ["numbann", "scoring all in full"])
-def test_dropping_losers(race, library):
-    """Against `evaluate` of the same candidates, which are drawn before its time starts."""
-    case = titanic_case("search", (100, 100), members=1000, distribution=Uniform(-1, 1))
-    net = case.network("cpu")
-    drawn = net.sample(case.members, case.distribution, random_state=0)
-
-    def search():
-        settings = {"n_candidates": case.members, "distribution": case.distribution}
-        return net.search(*case.data, **settings, random_state=0).loss, net.params, lambda: drawn
-
-    def in_full():
-        losses = net.evaluate(drawn, *case.data).loss
-        return losses.min(), drawn[losses.argmin()], lambda: drawn
-
-    way = search if library == "numbann" else in_full
-    race(case, library, [way], case.check, algebra=case.algebra)

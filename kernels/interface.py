@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbann.kernels import formulas, primitives
+from numbann.kernels.betting import RowOrder
 from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse, extremes
 from numbann.kernels.run import Run
@@ -58,6 +59,7 @@ class Backend(ABC):
     """
 
     trainer: type[Trainer]
+    can_screen = False
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -108,12 +110,14 @@ class Backend(ABC):
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
         """Score each candidate. Its score does not depend on which others are scored with it."""
 
-    def evaluate_contenders(self, candidates: Matrix | Draws, data: Data, bar: float) -> Scores:
-        """As `evaluate`, but a candidate may get an infinite loss once it is sure not to improve.
+    def screen(
+        self, candidates: Matrix | Draws, data: Data, order: RowOrder, bar: float, risk: float
+    ) -> Array:
+        """The positions of the candidates that `betting` does not show to be above the bar.
 
-        That is when its loss is above the bar, or above that of an earlier, finite candidate.
+        `risk` bounds the chance of leaving out one that is not. The backend must say `can_screen`.
         """
-        return self.evaluate(candidates, data)
+        raise NotImplementedError
 
     @abstractmethod
     def sample(self, candidates: Matrix | Draws, out: Array) -> None:

@@ -57,14 +57,22 @@ class Draws:
     count: int
     normal: bool = False
     mirrored: bool = False
+    picks: Array | None = None  # int64: the candidates are `start + picks`, and not consecutive
 
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, part: slice) -> "Draws":
-        first, stop, _ = part.indices(self.count)
-        start, count = self.start + first, stop - first
-        return Draws(self.center, self.scale, self.key, start, count, self.normal, self.mirrored)
+    def __getitem__(self, part: slice | Array) -> "Draws":
+        """As of a matrix of the candidates. Only a backend that has a `screen` takes positions."""
+        start, picks = self.start, None
+        if self.picks is None and isinstance(part, slice):
+            first, stop, _ = part.indices(self.count)
+            start, count = start + first, stop - first
+        else:
+            picks = np.asarray(part) if self.picks is None else self.picks[part]
+            count = len(picks)
+        kind = self.normal, self.mirrored
+        return Draws(self.center, self.scale, self.key, start, count, *kind, picks)
 
 
 class Scores(NamedTuple):

@@ -1,10 +1,12 @@
-"""Scores candidates in slices, and keeps the best: here, or in shards on joblib's workers."""
+"""Scores candidates in slices, and keeps the best: here, or in shares on joblib's workers."""
 
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from functools import partial, reduce
-from typing import NamedTuple
+from functools import reduce
+from time import perf_counter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +17,11 @@ from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, Draws, Matrix, Scores
 from numbann.progress import Monitor, Pace
+from numbann.screening import Screen, is_worth_screening
 
 LARGEST_SLICE = 2**15  # candidates, which bounds a search's memory
-SHARD_WORK = 1e11  # multiply-adds: a second or two of one core
+SHARE_SECONDS, SHARE_WORK = 1.0, 1e11  # for a joblib worker; multiply-adds take about as long
+NO_SCORES = Scores(np.empty(0), np.empty(0))
 NO_FINITE_FITNESS = "every candidate's fitness is NaN or infinite"
 
 
@@ -60,30 +64,17 @@ def is_one_slice(count: int, cost: int) -> bool:
     return count <= LARGEST_SLICE and count * cost <= progress.FIRST_SLICE
 
 
-def scored_slices(
-    score: Callable[[Matrix | Draws], Scores], candidates: Matrix | Draws, cost: int
-) -> Iterator[tuple[int, Scores]]:
-    """The scores of consecutive slices, each with the index of its first candidate."""
-    start, total = 0, len(candidates)
-    if is_one_slice(total, cost):
-        yield 0, score(candidates)
-        return
-    pace = Pace(cost, LARGEST_SLICE)
-    while start < total:
-        stop = min(total, start + pace.size)
-        with pace:
-            scores = score(candidates[start:stop])
-        yield start, scores
-        start = stop
-
-
 def evaluate(backend: Backend, candidates: Matrix | Draws, data: Data) -> Scores:
-    cost = candidate_cost(backend.model, data)
-    if is_one_slice(len(candidates), cost):
+    """`backend.evaluate`, in slices."""
+    cost, total = candidate_cost(backend.model, data), len(candidates)
+    if is_one_slice(total, cost):
         return backend.evaluate(candidates, data)
-    parts = [
-        each for _, each in scored_slices(partial(backend.evaluate, data=data), candidates, cost)
-    ]
+    pace, start, parts = Pace(cost, LARGEST_SLICE), 0, []
+    while start < total:
+        stop = start + pace.size
+        with pace:
+            parts.append(backend.evaluate(candidates[start:stop], data))
+        start = stop
     return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -121,37 +112,54 @@ def contenders(backend: Backend, candidates: Matrix | Draws, start: int, loss: A
 
 def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first: int = 0) -> Parts:
     """For each slice, the candidates done so far and the slice's own improvements."""
-    data, bar = backend.place(data), np.inf
+    data, cost, total = backend.place(data), candidate_cost(backend.model, data), len(candidates)
+    if is_one_slice(total, cost) and not is_worth_screening(total * cost):
+        loss, accuracy = backend.evaluate(candidates, data)
+        found = contenders(backend, candidates, 0, loss)
+        yield total, Improvements(found + first, loss[found], accuracy[found])
+        return
+    screen, pace, start = Screen(backend, data, cost), Pace(cost, LARGEST_SLICE), 0
+    while start < total:
+        pace.most = int(min(LARGEST_SLICE, screen.largest_slice(start)))
+        stop = min(total, start + pace.size)
+        with pace:
+            kept, positions = screen.survivors(candidates[start:stop])
+            loss, accuracy = evaluate(backend, kept, data) if len(kept) else NO_SCORES
+        found = contenders(backend, kept, 0, loss)
+        screen.learn(loss[found], loss, stop - start)
+        yield stop, Improvements(positions[found] + (first + start), loss[found], accuracy[found])
+        start = stop
 
-    def score(part: Matrix | Draws) -> Scores:
-        return backend.evaluate_contenders(part, data, bar)
 
-    for start, (loss, accuracy) in scored_slices(
-        score, candidates, candidate_cost(backend.model, data)
-    ):
-        found = contenders(backend, candidates, start, loss)
-        if len(found):
-            bar = min(bar, loss.item(found[-1]))
-        yield start + len(loss), Improvements(found + (first + start), loss[found], accuracy[found])
-
-
-def search_shard(name: str, model: Model, draws: Draws, data: Data) -> tuple[int, Improvements]:
+def search_share(name: str, model: Model, draws: Draws, data: Data) -> tuple[Improvements, float]:
+    """On a worker: the improvements of a range of the draws, and the seconds that they took."""
+    start = perf_counter()
     parts = local_parts(open_backend(name, model), draws, data, draws.start)
-    return draws.start + draws.count, reduce(joined, (part for _, part in parts))
+    return reduce(joined, (part for _, part in parts)), perf_counter() - start
 
 
 def remote_parts(name: str, model: Model, draws: Draws, data: Data, workers: int) -> Parts:
+    """Shares start as long as scoring in full allows, and grow as far as screening saves time."""
     from joblib import Parallel, delayed
 
-    most = int(SHARD_WORK / candidate_cost(model, data))
-    size = max(1, min(len(draws) // workers, most))
-    shards = (draws[start : start + size] for start in range(0, len(draws), size))
-    jobs = (delayed(search_shard)(name, model, shard, data) for shard in shards)
-    results = Parallel(workers, return_as="generator")(jobs)
+    even = max(1, len(draws) // workers)
+    size = least = max(1, min(even, int(SHARE_WORK / candidate_cost(model, data))))
+    handed_out: deque[Draws] = deque()
+
+    def jobs() -> Iterator[Any]:
+        start = 0
+        while len(share := draws[start : start + size]):
+            handed_out.append(share)
+            start += len(share)
+            yield delayed(search_share)(name, model, share, data)
+
+    results = Parallel(workers, return_as="generator")(jobs())
     try:
-        while part := next(results, None):
-            yield part
-    finally:  # joblib warns of the shards that it cancels, but stopping early is no mistake
+        while result := next(results, None):
+            (found, seconds), share = result, handed_out.popleft()
+            size = max(least, min(even, int(len(share) * progress.growth(seconds, SHARE_SECONDS))))
+            yield share.start + len(share), found
+    finally:  # joblib warns of the shares that it cancels, but stopping early is no mistake
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             results.close()
 

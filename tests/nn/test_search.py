@@ -121,7 +121,7 @@ def test_workers_find_what_one_process_finds(workers, count, monkeypatch):
     local, spread = network(), network()
     settings = {"n_candidates": count, "distribution": Normal(), "sample_weight": Y + 1}
     expected = local.search(X, Y, **settings)
-    monkeypatch.setattr("numbann.search.scored_slices", None)  # nothing can be scored here
+    monkeypatch.setattr("numbann.search.local_parts", None)  # nothing can be scored here
     with workers():
         assert_same_search(spread.search(X, Y, n_jobs=2, **settings), expected)
     np.testing.assert_array_equal(spread.params, local.params)
@@ -136,7 +136,7 @@ def test_an_error_on_a_worker_reaches_the_caller(workers):
 
 @pytest.mark.filterwarnings("error")
 def test_a_callback_stops_the_workers(workers, monkeypatch):
-    monkeypatch.setattr("numbann.search.SHARD_WORK", 1e7)
+    monkeypatch.setattr("numbann.search.SHARE_WORK", 1e7)
     net, seen = network(), []
     with workers():
         result = net.search(

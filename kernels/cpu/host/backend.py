@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numbann.kernels.betting import RowOrder, highest_total
 from numbann.kernels.cpu import scan
 from numbann.kernels.cpu.compiling.decorators import Kernel
 from numbann.kernels.cpu.evaluate import evaluate
@@ -18,6 +19,7 @@ from numbann.kernels.cpu.host.plans import BACKWARD, TRAINING
 from numbann.kernels.cpu.host.trainer import CpuTrainer
 from numbann.kernels.cpu.jacobian import jacobian
 from numbann.kernels.cpu.sample import SampleJob, move_center, sample
+from numbann.kernels.cpu.screen import screen
 from numbann.kernels.cpu.vector.draws import Noise
 from numbann.kernels.interface import Backend, Forward, NonFiniteError
 from numbann.kernels.model import Array, Model, aligned_empty, allocate
@@ -44,7 +46,16 @@ def noise_of(draws: Draws) -> Noise:
     noise = Noise.from_buffer_copy(NO_NOISE)  # several times as quick as the constructor
     noise.key0, noise.key1 = key_words(draws.key)
     noise.start, noise.normal, noise.mirrored = draws.start, draws.normal, draws.mirrored
+    if draws.picks is not None:
+        noise.picks = draws.picks
     return noise
+
+
+def source_of(candidates: Matrix | Draws) -> tuple[Matrix, Array | None, Noise | None]:
+    """The `center`, `scale` and `noise` that a `CandidatesJob` goes with."""
+    if type(candidates) is Draws:
+        return candidates.center, candidates.scale, noise_of(candidates)
+    return candidates, None, None
 
 
 def dense_parts(data: Data) -> Iterator[tuple[Array, Array | None]]:
@@ -60,6 +71,7 @@ def dense_parts(data: Data) -> Iterator[tuple[Array, Array | None]]:
 
 class CpuBackend(Backend):
     trainer = CpuTrainer
+    can_screen = True
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -126,19 +138,22 @@ class CpuBackend(Backend):
 
         return prepared
 
-    def evaluate_contenders(self, candidates: Matrix | Draws, data: Data, bar: float) -> Scores:
-        return self.evaluate(candidates, data, bar if self.model.head.never_negative else math.nan)
+    def screen(
+        self, candidates: Matrix | Draws, data: Data, order: RowOrder, bar: float, risk: float
+    ) -> Array:
+        details = len(candidates), type(candidates) is Draws, len(order.rows), order.chosen
+        launcher, X = self._launcher(screen, jobs.screen_job, data.X, *details)
+        best_total = highest_total(self.model, bar, data.total_weight)
+        survives = np.empty(len(candidates), bool)
+        source = source_of(candidates)
+        launcher.run(*source, X, data.y, data.weight, order.rows, best_total, risk, survives)
+        return survives.nonzero()[0]
 
-    def evaluate(self, candidates: Matrix | Draws, data: Data, bar: float = math.nan) -> Scores:
-        center: Any
-        if type(candidates) is Draws:
-            count, center, scale = candidates.count, candidates.center, candidates.scale
-            noise = noise_of(candidates)
-        else:
-            count, center, scale, noise = len(candidates), candidates, None, None
-        launcher, X = self._launcher(evaluate, jobs.evaluate_job, data.X, count, noise is not None)
+    def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
+        count, draws = len(candidates), type(candidates) is Draws
+        launcher, X = self._launcher(evaluate, jobs.evaluate_job, data.X, count, draws)
         scores = np.empty((2 * launcher.job.segments, count))
-        launcher.run(center, scale, noise, X, data.y, data.weight, data.total_weight, bar, scores)
+        launcher.run(*source_of(candidates), X, data.y, data.weight, data.total_weight, scores)
         if len(scores) > 2:
             scores = scores[:2].copy()  # which lets the segments' sums go
         return Scores(scores[0], scores[1])
@@ -146,7 +161,7 @@ class CpuBackend(Backend):
     def sample(self, candidates: Matrix | Draws, out: Array) -> None:
         if type(candidates) is Draws:
             launcher = self._sampler(sample, candidates.count)
-            launcher.run(candidates.center, candidates.scale, noise_of(candidates), out)
+            launcher.run(*source_of(candidates), out)
         else:
             out[...] = candidates
 

@@ -28,6 +28,7 @@ from numbann.kernels.cpu.host.plans import (
     VALIDATION,
     WIDEST_VECTOR,
     Use,
+    ceil_div,
     is_narrow,
     is_quicker_in_place,
     line_stride,
@@ -40,7 +41,9 @@ from numbann.kernels.cpu.passes.block import NOWHERE, Features, Plan
 from numbann.kernels.cpu.passes.member import Split
 from numbann.kernels.cpu.passes.workers import Job
 from numbann.kernels.cpu.sample import SampleJob
+from numbann.kernels.cpu.screen import ACCOUNT_SIZE, ScreenJob
 from numbann.kernels.cpu.vector.copying import load_features
+from numbann.kernels.cpu.vector.heads import bet_on_losses, head_variant
 from numbann.kernels.folding import plan_folding
 from numbann.kernels.generator import GROUP
 from numbann.kernels.model import Model
@@ -176,44 +179,76 @@ def jacobian_job(model: Model, X: Matrix) -> JacobianJob:
     )
 
 
-def evaluate_job(model: Model, X: Matrix, candidates: int, drawn: bool) -> EvaluateJob:
-    """To score this many candidates, which the kernel draws itself if `drawn`."""
-    shape = Shape.of(X)
-    plan, work, segment_rows = segmented(model, SCORES, X, candidates)
-    work = candidates * (work + drawn * NOISE_COST * model.n_params)
-    segments = -(-shape.rows // segment_rows)
-
-    # Many candidates give enough tasks in groups over all rows. Few need the rows split too.
+def tasks_wanted(work: float) -> int:
+    """Enough to keep the threads busy to the end, and none of them too long."""
     threads = min(numba.config.NUMBA_NUM_THREADS, int(work / PARALLEL_WORK))
-    wanted = max(TASKS_PER_THREAD * threads if threads > 1 else 1, work // TASK_WORK)
+    return max(TASKS_PER_THREAD * threads if threads > 1 else 1, int(work // TASK_WORK))
+
+
+def grouped(
+    model: Model, plan: Plan, X: Matrix, candidates: int, draws: bool, most: int
+) -> dict[str, Any]:
+    """The fields of a `CandidatesJob`, with at most this many candidates in a group."""
     each_bytes = (model.n_params + plan.n_folded) * model.dtype.itemsize
     fitting = GROUP_BYTES // each_bytes
-    if not drawn:
+    if not draws:
         fitting = max(fitting, min(LEAST_SHARING, SPILLED_GROUP_BYTES // each_bytes))
-    group = max(1, min(LARGEST_GROUP, fitting, candidates * segments // wanted, candidates))
-    groups = -(-candidates // group)
-    span_rows = -(-segments // min(segments, -(-wanted // groups))) * segment_rows
-    spans = -(-shape.rows // span_rows)
-
-    slot_folded = drawn * model.n_params
+    group = max(1, min(LARGEST_GROUP, fitting, most, candidates))
+    slot_folded = draws * model.n_params
     slot_size, slot_first_z = round_up(slot_folded + plan.n_folded, WIDEST_VECTOR), NOWHERE
     if group >= LEAST_SHARING and plan.rows_in_lanes and is_narrow(plan.layers[0]):
         slot_size, slot_first_z = slot_size + plan.layers[0].fan_out * plan.unit_stride, slot_size
+    return {
+        "plan": plan,
+        "features": features_of(X, model.dtype),
+        "rows": Shape.of(X).rows,
+        "candidates": candidates,
+        "draws": draws,
+        "group": group,
+        "slot_size": slot_size,
+        "slot_folded": slot_folded,
+        "slot_first_z": slot_first_z,
+    }
+
+
+def evaluate_job(model: Model, X: Matrix, candidates: int, draws: bool) -> EvaluateJob:
+    """Many candidates give enough tasks in groups over all rows. Few need the rows split too."""
+    rows = Shape.of(X).rows
+    plan, work, segment_rows = segmented(model, SCORES, X, candidates)
+    work = candidates * (work + draws * NOISE_COST * model.n_params)
+    segments, wanted = ceil_div(rows, segment_rows), tasks_wanted(work)
+    fields = grouped(model, plan, X, candidates, draws, candidates * segments // wanted)
+    groups = ceil_div(candidates, fields["group"])
+    spans_wanted = min(segments, ceil_div(wanted, groups))
+    span_rows = ceil_div(segments, spans_wanted) * segment_rows
+    spans = ceil_div(rows, span_rows)
+    values = plan.n_values + fields["group"] * fields["slot_size"]
     return EvaluateJob(
-        plan=plan,
-        features=features_of(X, model.dtype),
-        rows=shape.rows,
         segment_rows=segment_rows,
         segments=segments,
         span_rows=span_rows,
         spans=spans,
-        candidates=candidates,
-        group=group,
         classifies=model.classifies,
-        slot_size=slot_size,
-        slot_folded=slot_folded,
-        slot_first_z=slot_first_z,
-        **sized(groups * spans, work, plan.n_values + group * (slot_size + 2), model.dtype),
+        **fields,
+        **sized(groups * spans, work, values, model.dtype),
+    )
+
+
+def screen_job(
+    model: Model, X: Matrix, candidates: int, draws: bool, sampled_rows: int, chosen_rows: int
+) -> ScreenJob:
+    """It folds as `evaluate_job` does, so a row has the same z. Its work is the most it can be."""
+    plan, work, _ = segmented(model, SCORES, X, LEAST_SHARING)  # so that X is not read in place
+    work = candidates * (work * sampled_rows // X.shape[0] + draws * NOISE_COST * model.n_params)
+    fields = grouped(model, plan, X, candidates, draws, candidates // tasks_wanted(work))
+    account_values = ACCOUNT_SIZE * np.dtype(np.float64).itemsize // model.dtype.itemsize
+    values = plan.n_values + fields["group"] * (fields["slot_size"] + account_values)
+    return ScreenJob(
+        sampled_rows=sampled_rows,
+        chosen_rows=chosen_rows,
+        bet=bet_on_losses.variant(model.dtype, head_variant(model)),
+        **fields,
+        **sized(ceil_div(candidates, fields["group"]), work, values, model.dtype),
     )
 
 

@@ -17,7 +17,9 @@ from numbann.kernels.cpu.passes.few_rows import forward_few
 from numbann.kernels.cpu.vector import target
 from numbann.kernels.cpu.vector.activations import activate
 from numbann.kernels.cpu.vector.few_rows import activate_row, softmax_row
+from numbann.kernels.cpu.vector.fused import MOST_OUTPUTS, two_layers
 from numbann.kernels.cpu.vector.heads import (
+    TWO_CLASSES,
     apply_output,
     head_variant,
     logit_gradient,
@@ -64,8 +66,12 @@ class Use(NamedTuple):
         return self.dropout or self.purpose == JACOBIAN
 
 
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+    return ceil_div(count, multiple) * multiple
 
 
 def lanes(dtype: np.dtype[Any]) -> int:
@@ -138,6 +144,15 @@ def is_quicker_in_place(layer: Layer, dtype: np.dtype[Any], rows: int) -> bool:
     return row_bytes * (layer.fan_out + 2) >= IN_PLACE_VECTORS * target.REGISTER_BYTES
 
 
+def fuses_last_two(layers: Sequence[Layer], strides: list[int], use: Use) -> bool:
+    """Whether the last hidden layer is better kept in registers, if the rows lie in the lanes."""
+    if use.purpose not in (OUTPUTS, SCORES, VALIDATION) or len(layers) < 2:
+        return False
+    hidden, last = layers[-2:]
+    is_plain = strides[-2] == hidden.fan_out and last.activation == "identity" and not use.in_place
+    return is_plain and hidden.fan_in < NARROW_INPUTS and last.fan_out <= MOST_OUTPUTS
+
+
 def place_layers(
     layers: Sequence[Layer], use: Use, multiple: int
 ) -> tuple[list[int], list[int], int]:
@@ -177,12 +192,18 @@ def make_plan(model: Model, use: Use) -> Plan:
     folds, layers, strides, n_folded = plan_folds(model, use.fixed_rows)
     roomy = LARGEST_BLOCK // max(model.sizes[use.sparse :])  # rows, which limits very wide layers
     by_units = use.sparse or roomy < LEAST_LANE_ROWS or units_fill_lanes(layers, use.rows, vector)
+    fuses = not by_units and fuses_last_two(layers, strides, use)
+    stored = layers  # as far as their outputs go
+    if fuses:
+        stored = [*layers[:-2], layers[-1]._replace(fan_in=layers[-2].fan_in)]
     capacity = (
-        max(1, min(use.rows, UNIT_LANE_ROWS, roomy)) if by_units else block_rows(layers, dtype, use)
+        max(1, min(use.rows, UNIT_LANE_ROWS, roomy)) if by_units else block_rows(stored, dtype, use)
     )
     if use.purpose == FEW_OUTPUTS:
         by_units, capacity = True, 1 if use.rows == 1 else FEW_ROWS
-    places, slopes, units = place_layers(layers, use, vector if by_units else 1)
+    places, slopes, units = place_layers(stored, use, vector if by_units else 1)
+    if fuses:  # the hidden layer takes no room
+        places, slopes = [*places, places[-1]], [*slopes, NOWHERE]
 
     head_stride = line_stride(capacity, dtype)
     if by_units:
@@ -209,7 +230,8 @@ def make_plan(model: Model, use: Use) -> Plan:
     activation = activate_row if use.purpose == FEW_OUTPUTS else activate
     for k, (fan_in, fan_out, offset, name) in enumerate(layers):
         rectified = rectifies(layers, k, use)
-        has_routine = slopes[k] != NOWHERE or not (rectified or name == "identity")
+        is_applied = rectified or name == "identity" or (fuses and k == len(layers) - 2)
+        has_routine = slopes[k] != NOWHERE or not is_applied
         dense = Dense(
             fan_in=fan_in,
             fan_out=fan_out,
@@ -237,6 +259,7 @@ def make_plan(model: Model, use: Use) -> Plan:
         target_columns=target_columns,
         is_given_gradient=use.purpose >= BACKWARD,
         goes_forwards=goes_forwards(model),
+        subtracts_logits=use.purpose != OUTPUTS and head_variant(model) == TWO_CLASSES,
         saved_z=saved_z,
         loss_parameter=model.loss_parameter,
         capacity=capacity,
@@ -254,6 +277,8 @@ def make_plan(model: Model, use: Use) -> Plan:
     )
     if use.purpose == FEW_OUTPUTS:
         plan.forward_few = forward_few.variant(dtype, str(capacity))
+    if fuses:
+        plan.two_layers = two_layers.variant(dtype, layers[-2].activation)
     if use.in_place:
         plan.affine_in_place = affine_in_place.variant(dtype, str(first_vectors))
     add_head(plan, model, use.purpose)

@@ -61,6 +61,7 @@ class Plan(Record):
     loss_parameter: float
     is_given_gradient: bool  # y is the gradient at the batch's outputs, and there is no loss
     goes_forwards: bool  # for a Jacobian
+    subtracts_logits: bool  # only the difference of two classes' z is needed
 
     capacity: int  # rows in a block
     rows_in_lanes: bool  # or else the units are
@@ -79,6 +80,7 @@ class Plan(Record):
     # The addresses of routines, or 0 for those that the plan's use does not need.
     forward_few: int = 0  # the whole forward pass, with activations and an output of its own kind
     affine_in_place: int = 0  # the first layer, for an X in C order and in the model's dtype
+    two_layers: int = 0  # the last two together
     output: int = 0
     score: int = 0
     loss_gradient: int = 0

@@ -25,6 +25,7 @@ from numbann.kernels.cpu.vector.copying import (
     only_if,
 )
 from numbann.kernels.cpu.vector.few_rows import RowLayer, affine_row
+from numbann.kernels.cpu.vector.fused import LayerPair, two_layers
 from numbann.kernels.cpu.vector.heads import apply_output, pad_weights, score_logits
 from numbann.kernels.cpu.vector.in_place import FirstLayer, affine_in_place
 from numbann.kernels.cpu.vector.tiles import (
@@ -146,12 +147,25 @@ def first_in_place(block: Block, layer: Dense, w: Reals) -> None:
         copy_inputs(block)
 
 
+@inlined
+def last_two_layers(block: Block) -> None:
+    plan = block.plan
+    hidden, last = plan.layers[plan.depth - 2], plan.layers[plan.depth - 1]
+    z, x = block.values + last.outputs, block.values + hidden.inputs
+    w1, w2 = locate(block, hidden.weights), locate(block, last.weights)
+    sizes = hidden.fan_in, hidden.fan_out, last.fan_out
+    forms = plan.bias, plan.subtracts_logits
+    two_layers(
+        plan.two_layers, LayerPair(z, x, plan.unit_stride, block.count, w1, w2, *sizes, *forms)
+    )
+
+
 @by_address
 def forward_pass(block: Block) -> None:
     """From the loaded rows to the head's z. Each layer is W.T @ x + b, and then its activation."""
     plan, rows = block.plan, block.count
     padded_rows = (rows + plan.row_multiple - 1) & -plan.row_multiple
-    for index in range(plan.depth):
+    for index in range(plan.depth - 2 if plan.two_layers else plan.depth):
         layer = plan.layers[index]
         fan_in, fan_out, h = layer.fan_in, layer.fan_out, units_at(block, layer.outputs)
         w = View(locate(block, layer.weights), 1, layer.weight_stride)
@@ -181,6 +195,8 @@ def forward_pass(block: Block) -> None:
                 )
                 drop(mask, h, slopes, fan_out, rows)
 
+    if plan.two_layers:
+        last_two_layers(block)
     if not plan.rows_in_lanes:
         last = units_at(block, plan.layers[plan.depth - 1].outputs)
         copy_exactly(View(block.values + plan.z, plan.head_stride, 1), last, plan.n_outputs, rows)

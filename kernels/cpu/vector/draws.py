@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from numbann.kernels import generator
 from numbann.kernels.cpu.compiling.pointers import Integer
 from numbann.kernels.cpu.compiling.routines import routine
-from numbann.kernels.cpu.vector import simd
+from numbann.kernels.cpu.vector import simd, target
 from numbann.kernels.cpu.vector.elementary import over
 from numbann.kernels.cpu.vector.simd import (
     DOUBLE,
@@ -18,7 +18,11 @@ from numbann.kernels.cpu.vector.simd import (
     loop,
 )
 from numbann.kernels.generator import GROUP
-from numbann.kernels.records import Indices, Record, record
+from numbann.kernels.records import Indices, Integers, Record, record
+
+# Counters that go through Philox together. In one register, each round would wait for the last.
+LANES = max(GROUP, target.REGISTER_BYTES // 2)
+STEP = 4 * LANES  # the parameters that those give
 
 
 @record
@@ -30,6 +34,7 @@ class Noise(Record):
     start: int = 0
     normal: bool = False
     mirrored: bool = False
+    picks: Integers = None
 
 
 class Order(NamedTuple):
@@ -44,27 +49,31 @@ class Order(NamedTuple):
 def noise_at(
     kind: Any, keys: tuple[Any, Any], normal: Any, number: Value, start: Value
 ) -> list[Value]:
-    """Noise `number` for 4 * GROUP parameters from a multiple of that on, as four vectors."""
-    random, counters = over(kind, generator), (start >> 2).to(WORD) + constant(range(GROUP), WORD)
+    """Noise `number` for STEP parameters from a multiple of 4 * GROUP on, in vectors of GROUP."""
+    random, counters = over(kind, generator), (start >> 2).to(WORD) + constant(range(LANES), WORD)
     parts = [*map(Variable, random.uniform_noise(counters, number, *keys))]
     with simd.when(normal != 0):
         for u, v in (parts[:2], parts[2:]):
             u.value, v.value = random.normal_pair(u.value, v.value)
-    return [part.value for part in parts]
+    groups = (range(first, first + GROUP) for first in range(0, LANES, GROUP))
+    return [part.value.shuffle(group) for group in groups for part in parts]
 
 
 @routine
 def draw(
     out: Pointer, center: Pointer, scale: Pointer, noise: Noise, k: Value, first: Value, stop: Value
 ) -> None:
-    """Write the parameters of candidate `noise.start + k`, from a multiple of 4 * GROUP on."""
-    candidate, mirrored = k + noise.start, simd.index(noise.mirrored) != 0
+    """Write the parameters of the k-th candidate, from a multiple of 4 * GROUP on."""
+    place = Variable(k)
+    with simd.when(noise.picks.exists):
+        place.value = noise.picks[k]
+    candidate, mirrored = place.value + noise.start, simd.index(noise.mirrored) != 0
     number, sign = over(out.kind, generator).mirror(candidate)
     number, sign = simd.select(mirrored, number, candidate), simd.select(mirrored, sign, 1.0)
     keys, normal = (noise.key0, noise.key1), noise.normal
-    for start in loop(first, stop, 4 * GROUP):
+    for start in loop(first, stop, STEP):
         parts = noise_at(out.kind, keys, normal, number, start)
-        for whole in simd.either(start + 4 * GROUP <= stop):
+        for whole in simd.either(start + STEP <= stop):
             for index, part in enumerate(parts):
                 at = start + index * GROUP
                 mask = None if whole else simd.first_lanes(stop - at, GROUP)
@@ -78,8 +87,8 @@ def weigh_noise(
 ) -> None:
     """The sum of `weights[k]` times noise k + 1, for a range of the parameters. `out` is padded."""
     keys, normal = (noise.key0, noise.key1), noise.normal
-    for offset in loop(0, count, 4 * GROUP):
-        totals = [Variable(constant(0, out.kind, GROUP)) for _ in range(4)]
+    for offset in loop(0, count, STEP):
+        totals = [Variable(constant(0, out.kind, GROUP)) for _ in range(STEP // GROUP)]
         for k in loop(0, noises):
             parts = noise_at(out.kind, keys, normal, k + 1, first + offset)
             for total, part in zip(totals, parts, strict=True):

@@ -1,18 +1,18 @@
 """Outputs, losses and their gradients over a block, with rows in the lanes."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from math import prod
+from operator import mul
 from typing import Any, NamedTuple
 
-from numbann.kernels import formulas
+from numbann.kernels import betting, formulas
 from numbann.kernels.cpu.compiling.pointers import Double, Integer
 from numbann.kernels.cpu.compiling.routines import family, inline_routine, routine
 from numbann.kernels.cpu.vector import simd
 from numbann.kernels.cpu.vector.elementary import bound, over
 from numbann.kernels.cpu.vector.simd import DOUBLE, Pointer, Value, Variable, constant, loop, select
 from numbann.kernels.model import Model
-from numbann.kernels.records import Reals
+from numbann.kernels.records import Doubles, Reals
 
 # The variants of the routines here. A softmax of two has one of its own.
 TWO_CLASSES = "two_classes"
@@ -86,13 +86,13 @@ def plain_rows(logits: Logits) -> Value:
     return select(unfit, 0, logits.rows & -(PLAIN * logits.z.lanes))
 
 
-def strips(logits: Logits, totals: Variable | None = None) -> Iterator[Strip]:
+def strips(logits: Logits, totals: Variable | None = None, wide: int = 2) -> Iterator[Strip]:
     """Given a product of `totals` to keep, as many as can be are plain."""
     start, lanes = simd.index(0), logits.z.lanes
     if totals is not None:
         start, size = plain_rows(logits), PLAIN * lanes
         yield from (Strip(logits, row, size, totals) for row in loop(0, start, size))
-    for row, size in simd.padded_vectors(logits.rows - start, lanes):
+    for row, size in simd.padded_vectors(logits.rows - start, lanes, wide):
         yield Strip(logits, start + row, size)
 
 
@@ -187,15 +187,20 @@ def unit_rows(head: formulas.Head, s: Strip, with_gradient: bool) -> Outcome:
     return total.value, hit.value
 
 
+def outcome(variant: str, s: Strip, with_gradient: bool) -> Outcome:
+    if variant == TWO_CLASSES:
+        return two_class_rows(s, with_gradient)
+    if VARIANTS[variant].targets.are_classes:
+        return softmax_rows(s, with_gradient)
+    return unit_rows(VARIANTS[variant], s, with_gradient)
+
+
 def sums(variant: str, logits: Logits, with_gradient: bool) -> tuple[Value, Value]:
     head, kind = VARIANTS[variant], logits.z.kind
-    outcome: Callable[[Strip, bool], Outcome] = partial(unit_rows, head)
-    if head.targets.are_classes:
-        outcome = two_class_rows if variant == TWO_CLASSES else softmax_rows
     losses, hits = Tally(logits), Tally(logits)
     totals = None if with_gradient else Variable(constant(1, kind, logits.z.lanes))
     for s in strips(logits, totals):
-        loss, hit = outcome(s, with_gradient)
+        loss, hit = outcome(variant, s, with_gradient)
         losses.add(s.weighted(loss))
         if head.classifies:
             hits.add(hit)
@@ -215,6 +220,32 @@ def score_logits(variant: str, logits: Logits) -> tuple[Double, Double]:
 def logit_gradient(variant: str, logits: Logits) -> Double:
     """The weighted sum of the loss. Replaces z by that sum's gradient."""
     return sums(variant, logits, with_gradient=True)[0]
+
+
+@family
+def bet_on_losses(
+    variant: str, logits: Logits, break_even: Double, wealth: Doubles
+) -> tuple[Double, Double]:
+    """Multiply the wealth under each stake by its gains. Returns the summed loss and all wealth.
+
+    The padding bets too, on a loss of 0, which can only lower the wealth. So can an underflow. A
+    candidate that can win is far less likely to overflow the gains than to be dropped.
+    """
+    kind, lanes, rules = logits.z.kind, logits.z.lanes, over(logits.z.kind, betting)
+    total, per_loss = Tally(logits), (constant(1, DOUBLE) / break_even).to(kind)
+    gains = [Variable(constant(1, kind, lanes)) for _ in betting.STAKES]
+    for s in strips(logits, wide=PLAIN):
+        if variant == TWO_CLASSES:  # as a sigmoid's, whose logarithm is less work
+            losses = s.rules.logistic_loss(s.load(logits.z, 1) - s.load(logits.z), s.load(logits.y))
+        else:
+            losses, _ = outcome(variant, s, with_gradient=False)
+        losses = s.weighted(losses)
+        total.add(losses)
+        for gain, stake in zip(gains, betting.STAKES, strict=True):
+            gain.value *= rules.gain(losses * per_loss, stake).narrowed(lanes, mul)
+    for index, gain in enumerate(gains):
+        wealth[index] *= gain.value.narrowed(1, mul).sum().to(DOUBLE)
+    return total.sum(), simd.pairwise_sum([wealth[index] for index in range(len(gains))])
 
 
 def write_two_probabilities(s: Strip) -> None:

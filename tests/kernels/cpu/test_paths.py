@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from numbann import SGD, Uniform, inputs
+from numbann import SGD, Uniform
 from numbann.kernels.cpu.host.jobs import forward_job
 from numbann.kernels.formulas import HEADS
 from tests.problems import DTYPES, assert_close, problem
@@ -153,11 +153,24 @@ def test_a_sparse_row_of_no_weight_has_no_effect(name):
     np.testing.assert_array_equal(gradient, expected[1])
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("outputs", [1, 2, 3])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_the_last_two_layers_together_change_no_bit(activation, outputs, bias, dtype):
+    settings = {"activation": activation, "output": "identity", "bias": bias, "dtype": dtype}
+    for sizes, rows in [([1, 1], 70), ([4, 100], 712), ([31, 7], 129), ([40, 6, 23], 300)]:
+        net, _, X, *_ = problem("cpu", [*sizes, outputs], rows, **settings)
+        assert forward_job(net.model, X, 1).plan.two_layers
+        np.testing.assert_array_equal(net.forward(X), [net.forward(row) for row in X])
+
+
 @pytest.mark.parametrize("head", HEADS, ids="-".join)
 @pytest.mark.parametrize(
-    ("sizes", "rows", "count"), [([4, 60, 60, 2], 700, 400), ([40, 2], 30_000, 12)]
+    ("sizes", "rows", "count"), [([4, 60, 60, 2], 700, 400), ([40, 2], 30_000, 60)]
 )
 def test_dropping_candidates_changes_no_improvement(head, sizes, rows, count, monkeypatch):
+    monkeypatch.setattr("numbann.screening.SLICE_WORK", 1)
     settings = {"activation": "tanh", "output": head[0], "loss": head[1], "weighted": count > 99}
     net, _, X, y, weight = problem("cpu", sizes, rows, **settings)
     candidates = net.sample(count, Uniform(-1, 1), random_state=0)
@@ -170,16 +183,3 @@ def test_dropping_candidates_changes_no_improvement(head, sizes, rows, count, mo
         for given in (drawn, {"candidates": candidates}):
             found = net.search(X, y, sample_weight=weight, **given).improvements
             np.testing.assert_array_equal(found, [expected, *(each[expected] for each in in_full)])
-
-
-def test_hopeless_candidates_are_dropped_but_not_for_one_that_cannot_win():
-    net, _, X, y, _ = problem("cpu", [4, 60, 60, 2], 700)
-    candidates = net.sample(300, Uniform(-1, 1), random_state=0)
-    data = inputs.dataset(net._backend, X, y, None)
-    assert np.isinf(net._backend.evaluate_contenders(candidates, data, np.inf).loss).sum() > 100
-
-    expected = net.search(X, y, candidates=candidates)
-    spoilt = np.zeros((1, len(net.params)), net.dtype)  # whose loss is far the lowest
-    spoilt[0, 4 * 60] = -np.inf  # a bias behind a ReLU
-    found = net.search(X, y, candidates=np.vstack([spoilt, candidates]))
-    assert (found.index - 1, found.loss) == (expected.index, expected.loss)

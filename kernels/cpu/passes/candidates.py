@@ -1,0 +1,77 @@
+"""A group of candidates in a worker's scratch, whose members share each block that is loaded."""
+
+from numbann.kernels.cpu.compiling.decorators import by_address, inlined
+from numbann.kernels.cpu.passes.block import NOWHERE, Block, Features, Plan, locate, units_at
+from numbann.kernels.cpu.passes.forward import fold
+from numbann.kernels.cpu.passes.workers import Job
+from numbann.kernels.cpu.vector.copying import only_if
+from numbann.kernels.cpu.vector.draws import Noise, draw
+from numbann.kernels.cpu.vector.tiles import STORE, Product, View, multiply
+from numbann.kernels.records import Reals, record
+
+
+@record
+class CandidatesJob(Job):
+    """After its block's values, a worker has a slot for each member of a group."""
+
+    plan: Plan
+    features: Features
+    rows: int
+    candidates: int
+    draws: bool  # the candidates are `center + scale * noise`, or else the rows of `center`
+    group: int  # candidates in each
+    slot_size: int
+    slot_folded: int  # the offset of its folded values, which follow its draw if it is drawn
+    slot_first_z: int  # that of its first layer's z, or NOWHERE if each does its own first layer
+
+
+@inlined
+def slot_of(job: CandidatesJob, block: Block, member: int) -> Reals:
+    return block.values + (job.plan.n_values + member * job.slot_size)
+
+
+@inlined
+def members_of(job: CandidatesJob, leader: int) -> int:
+    """In the group that starts with this candidate. The last one may be short."""
+    return min(job.group, job.candidates - leader)
+
+
+@inlined
+def use_candidate(
+    job: CandidatesJob, block: Block, center: Reals, leader: int, member: int
+) -> None:
+    slot = slot_of(job, block, member)
+    block.params = slot if job.draws else center + (leader + member) * job.plan.n_params
+    block.folded = slot + job.slot_folded
+    if job.slot_first_z != NOWHERE:
+        block.first_z = slot + job.slot_first_z
+
+
+@by_address
+def prepare_group(
+    job: CandidatesJob, block: Block, center: Reals, scale: Reals, noise: Noise, leader: int
+) -> None:
+    """Draw and fold its members."""
+    for member in range(members_of(job, leader)):
+        use_candidate(job, block, center, leader, member)
+        if job.draws:
+            draw(block.params, center, scale, noise, leader + member, 0, job.plan.n_params)
+        if job.plan.n_folds:
+            fold(block, block.params, block.folded)
+
+
+@by_address
+def share_first_layer(job: CandidatesJob, block: Block, center: Reals, leader: int) -> None:
+    """The first layer's z of a whole group, if that of one candidate is too narrow for a tile."""
+    if job.slot_first_z == NOWHERE:
+        return
+    use_candidate(job, block, center, leader, 0)
+    plan, layer, members = block.plan, block.plan.layers[0], members_of(job, leader)
+    w = locate(block, layer.weights)
+    w_stride = job.slot_size if job.draws or layer.weights >= plan.n_params else plan.n_params
+    x, rows = units_at(block, 0), (block.count + plan.row_multiple - 1) & -plan.row_multiple
+    for unit in range(layer.fan_out):
+        z = View(block.first_z + unit * plan.unit_stride, job.slot_size, 1)  # members x rows
+        weights = View(w + unit, w_stride, layer.weight_stride)  # members x fan_in
+        bias = View(only_if(plan.bias, w + unit + layer.fan_in * layer.weight_stride), w_stride, 0)
+        multiply(Product(z, weights, x, members, rows, layer.fan_in, bias, STORE, None))
