@@ -25,11 +25,15 @@ STAKES = (0.9, 0.3, 0.05)
 MARGIN = 1e-4  # relative: more than rounding can change a sum of losses, or a bet's gain
 
 
-class RowOrder(NamedTuple):
-    """Different rows, in the order of reading."""
+class RowSample(NamedTuple):
+    """Random rows, drawn without replacement, in the order of reading.
+
+    A row may count as several equal parts, which share its weight and are drawn like rows.
+    """
 
     rows: Array  # int32
-    chosen: int  # these first ones count in the total but get no bets; the rest are random
+    population: int  # the parts of all rows
+    weight: Array | None  # for each row of the table, that of one part
 
 
 def highest_total(model: Model, bar: float, total_weight: float) -> float:

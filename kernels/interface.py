@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbann.kernels import formulas, primitives
-from numbann.kernels.betting import RowOrder
+from numbann.kernels.betting import RowSample
 from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Data, Draws, Matrix, Scores, Sparse, extremes
 from numbann.kernels.run import Run
@@ -111,9 +111,14 @@ class Backend(ABC):
         """Score each candidate. Its score does not depend on which others are scored with it."""
 
     def screen(
-        self, candidates: Matrix | Draws, data: Data, order: RowOrder, bar: float, risk: float
+        self,
+        candidates: Matrix | Draws,
+        data: Data,
+        sample: RowSample,
+        best_total: float,
+        risk: float,
     ) -> Array:
-        """The positions of the candidates that `betting` does not show to be above the bar.
+        """The positions of the candidates that `betting` does not show to be above this total.
 
         `risk` bounds the chance of leaving out one that is not. The backend must say `can_screen`.
         """

@@ -38,7 +38,7 @@ class ScreenJob(CandidatesJob):
     """A task is one group of candidates. After its slots, a worker has their accounts."""
 
     sampled_rows: int  # the most that a candidate is read on
-    chosen_rows: int  # see `RowOrder`
+    population: int  # see `RowSample`
     bet: int  # the address of the head's routine
 
 
@@ -82,33 +82,31 @@ def screen_group(
     members, accounts = members_of(job, leader), as_doubles(slot_of(job, block, job.group))
     for member in range(members):
         accounts[member * ACCOUNT_SIZE] = 0
+        for stake in range(N_STAKES):
+            accounts[member * ACCOUNT_SIZE + 1 + stake] = FIRST_WEALTH
         survives[member] = True
     block.order = order
     block.order_end = job.sampled_rows
 
-    undecided, done, has_bet = (1 << members) - 1, 0, False  # a bit for each member
+    undecided, done = (1 << members) - 1, 0  # a bit for each member
     while undecided and done < job.sampled_rows:
         step = BET_ROWS * (1 + done // (8 * BET_ROWS))  # reads at most an eighth too many
         load_inputs(block, done, min(done + step, job.sampled_rows))
         load_targets(block)
         share_first_layer(job, block, center, leader)
-        are_random = done >= job.chosen_rows
-        may_give_up = are_random and (done + block.count) * PATIENCE >= job.rows
+        may_give_up = (done + block.count) * PATIENCE >= job.rows
         for member in range(members):
             if not undecided >> member & 1:
                 continue
             use_candidate(job, block, center, leader, member)
             forward_pass(block)
             account = accounts + member * ACCOUNT_SIZE
-            if not has_bet:
-                for stake in range(N_STAKES):
-                    account[1 + stake] = FIRST_WEALTH
-            mean = break_even(best_total, account[0], job.rows - done)
+            mean = break_even(best_total, account[0], job.population - done)
             loss, wealth = bet_on_losses(job.bet, logits_of(block), mean, account + 1)
             account[0] += loss
-            if cannot_win(best_total, account[0], wealth if are_random else 1.0, risk):
+            if cannot_win(best_total, account[0], wealth, risk):
                 survives[member] = False
                 undecided ^= 1 << member
             elif may_give_up and not wealth >= FIRST_WEALTH:  # or it is NaN
                 undecided ^= 1 << member
-        done, has_bet = done + block.count, are_random
+        done += block.count

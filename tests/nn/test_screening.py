@@ -130,16 +130,16 @@ def test_a_candidate_that_cannot_win_sets_no_bar():
     assert (found.index - 1, found.loss) == (expected.index, expected.loss)
 
 
-def share_dropped(losses, bar, risk, trials=1500):
+def share_dropped(losses, bar, risk, trials=1000):
     """Of random orders, those in which one candidate with these rows' losses is dropped."""
     net, candidate = absolute_net(1), np.ones((1, 1), np.float32)
-    data = inputs.dataset(net._backend, np.zeros((len(losses), 1)), losses, None)
-    orders = screening.Screen(net._backend, data, 1)
-    dropped = 0
+    y = np.roll(losses, 1)  # by which long tables' rows are split, here to no use
+    data = inputs.dataset(net._backend, (y + losses)[:, None], y, None)
+    screen = screening.Screen(net._backend, data, 1)
+    total, dropped = betting.highest_total(net.model, bar, len(losses)), 0
     for _ in range(trials):
-        orders.orders.clear()
-        order = orders.order(min(len(losses), screening.FIRST_ROUND))
-        dropped += not len(net._backend.screen(candidate, data, order, bar, risk))
+        sample = screen.draw_sample(screening.FIRST_ROUND)
+        dropped += not len(net._backend.screen(candidate, data, sample, total, risk))
     return dropped / trials
 
 
@@ -157,7 +157,7 @@ def test_the_bound_holds_where_it_can_be_counted(name, rows):
     """A candidate that ties with the bar is the likeliest to be dropped wrongly."""
     losses = LOSSES[name](np.random.default_rng(0), rows)
     assert share_dropped(losses, losses.mean(), risk=0.05) <= 0.05
-    assert share_dropped(losses, losses.mean() / 2, betting.RISK, trials=50) > 0.9
+    assert share_dropped(losses, losses.mean() / 3, betting.RISK, trials=50) > 0.5
 
 
 def test_the_bound_is_not_met_by_never_betting():

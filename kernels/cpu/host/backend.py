@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numbann.kernels.betting import RowOrder, highest_total
+from numbann.kernels.betting import RowSample
 from numbann.kernels.cpu import scan
 from numbann.kernels.cpu.compiling.decorators import Kernel
 from numbann.kernels.cpu.evaluate import evaluate
@@ -139,14 +139,17 @@ class CpuBackend(Backend):
         return prepared
 
     def screen(
-        self, candidates: Matrix | Draws, data: Data, order: RowOrder, bar: float, risk: float
+        self,
+        candidates: Matrix | Draws,
+        data: Data,
+        sample: RowSample,
+        best_total: float,
+        risk: float,
     ) -> Array:
-        details = len(candidates), type(candidates) is Draws, len(order.rows), order.chosen
+        details = len(candidates), type(candidates) is Draws, len(sample.rows), sample.population
         launcher, X = self._launcher(screen, jobs.screen_job, data.X, *details)
-        best_total = highest_total(self.model, bar, data.total_weight)
-        survives = np.empty(len(candidates), bool)
-        source = source_of(candidates)
-        launcher.run(*source, X, data.y, data.weight, order.rows, best_total, risk, survives)
+        source, survives = source_of(candidates), np.empty(len(candidates), bool)
+        launcher.run(*source, X, data.y, sample.weight, sample.rows, best_total, risk, survives)
         return survives.nonzero()[0]
 
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:

@@ -235,7 +235,7 @@ def evaluate_job(model: Model, X: Matrix, candidates: int, draws: bool) -> Evalu
 
 
 def screen_job(
-    model: Model, X: Matrix, candidates: int, draws: bool, sampled_rows: int, chosen_rows: int
+    model: Model, X: Matrix, candidates: int, draws: bool, sampled_rows: int, population: int
 ) -> ScreenJob:
     """It folds as `evaluate_job` does, so a row has the same z. Its work is the most it can be."""
     plan, work, _ = segmented(model, SCORES, X, LEAST_SHARING)  # so that X is not read in place
@@ -245,7 +245,7 @@ def screen_job(
     values = plan.n_values + fields["group"] * (fields["slot_size"] + account_values)
     return ScreenJob(
         sampled_rows=sampled_rows,
-        chosen_rows=chosen_rows,
+        population=population,
         bet=bet_on_losses.variant(model.dtype, head_variant(model)),
         **fields,
         **sized(ceil_div(candidates, fields["group"]), work, values, model.dtype),
