@@ -33,6 +33,35 @@ def labels_of(X: Any) -> list[Any]:
     return list(X.columns) if hasattr(type(X), "columns") else []
 
 
+def as_name(label: Any) -> str:
+    """`str` alone would give a text enum member's own name, and not its text."""
+    return str.__str__(label) if isinstance(label, str) else str(label)
+
+
+def text_labels(X: Any) -> list[str]:
+    return list(map(as_name, labels_of(X)))
+
+
+def names_of(X: Any) -> list[str] | None:
+    """The labels as names, or None if they are only 0, 1, 2 and so on, or there are none."""
+    labels = labels_of(X)
+    # Types are tested first because pandas' NA, which can be a label, cannot be compared.
+    are_integers = all(type(label) is int or isinstance(label, np.integer) for label in labels)
+    return None if are_integers and labels == list(range(len(labels))) else text_labels(X)
+
+
+def is_labelled(kind: type) -> bool:
+    """Whether it is a class of frames, or a pandas Series."""
+    return hasattr(kind, "iloc") or hasattr(kind, "columns")
+
+
+def has_labelled_parts(X: Any) -> bool:
+    """Whether X is a list with Series for rows, or with such lists or frames for members."""
+    if not isinstance(X, (list, tuple)) or not X or isinstance(X[0], (float, int)):
+        return False
+    return any(map(is_labelled, set(map(type, X)))) or has_labelled_parts(X[0])
+
+
 def take(X: Any, positions: list[int]) -> Any:
     """These columns of a frame, or entries of a row."""
     if hasattr(type(X), "iloc"):
@@ -50,6 +79,17 @@ def refuse_duplicates(names: Sequence[str], owner: str) -> None:
         raise ValueError(f"{owner} has duplicate names, which are ambiguous: {listing(repeated)}")
 
 
+def find(names: Sequence[str], labels: list[str], owner: str) -> tuple[list[int], list[str]]:
+    """The positions of the names among the labels, or else the names that are missing."""
+    position = {label: k for k, label in enumerate(labels)}
+    if missing := [name for name in names if name not in position]:
+        return [], missing
+    if len(position) < len(labels):
+        needed = set(names)
+        refuse_duplicates([label for label in labels if label in needed], owner)
+    return [position[name] for name in names], []
+
+
 class Columns:
     """A different string for each of a network's inputs."""
 
@@ -60,38 +100,40 @@ class Columns:
         if len(given) != inputs:
             count = len(given) if len(given) < inputs else "more"
             raise ValueError(f"feature_names needs a name for each of {inputs} inputs, not {count}")
-        self.names = tuple(map(str.__str__, given))  # `str` would give an enum member's own name
+        self.names = tuple(map(as_name, given))
         refuse_duplicates(self.names, "feature_names")
-        # The last pandas index that matched. Reading one takes as long as predicting a row.
-        self._matching_index: Any = None
+        # The last pandas index and its `_positions`. Reading one is as slow as predicting a row.
+        self._last: tuple[Any, list[int] | None] = None, None
 
-    def select(self, X: Any, name: str = "X") -> Any:
-        """X with the named columns, in order. If no column has a string for a label, X as it is."""
+    def select(self, X: Any, owner: str = "X") -> Any:
+        """X with the named columns, in order. Without labels, X as it is."""
         if type(X) is np.ndarray:
             return X
-        index = pandas_index(X)
-        if index is not None and index.is_(self._matching_index):
-            return X
-        labels = labels_of(X)
-        if not any(isinstance(label, str) for label in labels):
-            return X
-        # The types come first because pandas' NA, which can be a label, cannot be compared.
-        if set(map(type, labels)) == {str} and tuple(labels) == self.names:
-            self._matching_index = index
-            return X
-        return take(X, self._positions(labels, name))
+        if isinstance(X, (list, tuple)):
+            return [self.select(part, owner) for part in X] if has_labelled_parts(X) else X
+        index, (last_index, positions) = pandas_index(X), self._last
+        if index is None or not index.is_(last_index):
+            positions = self._positions(X, owner)
+            self._last = index, positions
+        return X if positions is None else take(X, positions)
 
-    def _positions(self, labels: list[Any], name: str) -> list[int]:
-        position = {label: k for k, label in enumerate(labels)}
-        if missing := [each for each in self.names if each not in position]:
+    def _positions(self, X: Any, owner: str) -> list[int] | None:
+        """None if X is to be read as it is."""
+        labels = text_labels(X)
+        if not labels or tuple(labels) == self.names:
+            return None
+        positions, missing = find(self.names, labels, owner)
+        if missing and names_of(X) is not None:
             raise ValueError(
-                f"{name} is missing columns that this network needs: {listing(missing)}. To take "
+                f"{owner} is missing columns that this network needs: {listing(missing)}. To take "
                 "columns by position, pass an array or set feature_names to None."
             )
-        if len(position) < len(labels):
-            needed = set(self.names)
-            refuse_duplicates([label for label in labels if label in needed], name)
-        return [position[each] for each in self.names]
+        return None if missing else positions
+
+
+def names_to_learn(X: Any) -> list[str] | None:
+    """Those of a frame, or of the first row in a list that has any."""
+    return next(filter(None, map(names_of, X)), None) if has_labelled_parts(X) else names_of(X)
 
 
 def learns_names(method: Method) -> Method:
@@ -105,10 +147,10 @@ def learns_names(method: Method) -> Method:
     def learn(network: Any, X: Any = None, *others: Any, **settings: Any) -> Any:
         if type(X) is np.ndarray or network.feature_names is not None:
             return method(network, X, *others, **settings)
-        labels = labels_of(X)
-        if len(labels) == network.sizes[0] and all(isinstance(label, str) for label in labels):
-            refuse_duplicates(labels, "X")
-            network.feature_names = labels
+        names = names_to_learn(X)
+        if names is not None and len(names) == network.sizes[0]:
+            refuse_duplicates(names, "X")
+            network.feature_names = names
         try:
             return method(network, X, *others, **settings)
         except Exception:

@@ -200,8 +200,8 @@ class Network:
     def feature_names(self) -> tuple[str, ...] | None:
         """The name of each input, by which the columns of a frame are matched, or None.
 
-        While it is None, `fit`, `search` and `evolve` set it from a frame whose columns are all
-        named by strings. Arrays are always taken by position. It can be assigned.
+        While it is None, `fit`, `search` and `evolve` set it to the labels of a frame, as text,
+        unless they are 0, 1, 2 and so on. Arrays are always taken by position. It can be assigned.
         """
         return None if self._columns is None else self._columns.names
 

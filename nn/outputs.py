@@ -88,7 +88,7 @@ def member_outputs(
     if forward is None:
         given, params = (params, X), members_of(params, backend)
         if isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 3:
-            X = inputs.numeric(X, "X")
+            X = inputs.numeric(X if columns is None else columns.select(X), "X")
         if type(X) is np.ndarray and X.ndim == 3:
             X = own_rows(X, params, backend)
         elif type(X) is not np.ndarray or not backend.takes_as_it_is(X):

@@ -14,7 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from numbann import arguments, storage
-from numbann.columns import labels_of, listing, refuse_duplicates, take
+from numbann.columns import find, labels_of, listing, names_of, refuse_duplicates, take, text_labels
 from numbann.inputs import row_weights
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.model import Array, Model
@@ -106,18 +106,6 @@ def relative_weights(weight: Array) -> Array | None:
     return None if relative.min() == relative.max() else relative
 
 
-def text_labels(table: Any) -> list[str]:
-    labels = labels_of(table)
-    return [str.__str__(label) if isinstance(label, str) else str(label) for label in labels]
-
-
-def names_of(table: Any) -> list[str] | None:
-    """The columns' labels as text, unless they are only 0, 1, 2 and so on."""
-    labels = labels_of(table)
-    are_positions = all(type(label) is int and label == k for k, label in enumerate(labels))
-    return None if are_positions else text_labels(table)
-
-
 class Predictor:
     """From a table to the members' logits."""
 
@@ -132,12 +120,9 @@ class Predictor:
         given, needed = text_labels(table), self.labels
         if given == needed:
             return table
-        position = {label: k for k, label in enumerate(given)}
-        missing = [label for label in needed if label not in position]
+        positions, missing = find(needed, given, "X")
         if not missing:
-            wanted = set(needed)
-            refuse_duplicates([label for label in given if label in wanted], "X")
-            return take(table, [position[label] for label in needed])
+            return take(table, positions)
         if self.names is not None and names_of(table) is not None:
             raise ValueError(f"X is missing columns that the model needs: {listing(missing)}")
         if table.shape[1] != len(needed):

@@ -35,7 +35,8 @@ def as_table(X: Any) -> Any:
     elif isinstance(X, np.ndarray) and X.dtype.names:
         X = pd.DataFrame(X)
     elif isinstance(X, list | tuple):
-        is_records = len(X) > 0 and isinstance(X[0], dict)
+        are_series = all(isinstance(row, pd.Series) for row in X)
+        is_records = len(X) > 0 and (are_series or isinstance(X[0], dict))
         X = pd.DataFrame(X) if is_records else np.array(X, object)  # numbers beside text stay so
     elif not is_frame(X):
         X = np.asarray(X)

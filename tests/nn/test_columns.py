@@ -1,5 +1,7 @@
 """A network matches frames by the names that it learnt from, and takes rows by position."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,12 +95,63 @@ def test_duplicates_are_refused_unless_they_are_extra():
     np.testing.assert_array_equal(net.forward(whole[["note", "note", *NAMES]]), net.forward(X))
 
 
-@pytest.mark.parametrize(
-    "labels", [[2, 1, 0], ["a", "b", 0], pd.MultiIndex.from_product([["x"], NAMES])], ids=str
-)
-def test_labels_that_are_not_all_strings_are_not_learnt(labels):
-    (net := make()).fit(pd.DataFrame(X, columns=labels), Y, epochs=1)
+LABELS = {
+    "years": [2020, 2021, 2022],
+    "positions out of order": [2, 1, 0],
+    "fractions": [0.0, 1.0, 2.5],
+    "dates": pd.date_range("2020-01-01", periods=3),
+    "tuples": pd.MultiIndex.from_product([["x"], [1, 2, 3]]),
+    "mixed": ["a", 0, pd.NA],
+}
+
+
+def rows_of(table):
+    return [row for _, row in table.iterrows()]
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, rows_of])
+@pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
+def test_labels_of_any_kind_are_learnt_and_matched(labels, form, tmp_path):
+    table = pd.DataFrame(X, columns=labels)
+    swapped = form(table.iloc[:, ::-1])
+    found = (net := make()).fit(form(table), Y, epochs=1, validation=(swapped, Y))
+    expected = make().fit(X, Y, epochs=1, validation=(X, Y))
+    np.testing.assert_array_equal(found.validation_loss, expected.validation_loss)
+    assert net.feature_names == tuple(map(str, table.columns.tolist()))
+    net.save(tmp_path / "net")
+    for each in net, Network.load(tmp_path / "net", "numpy"), pickle.loads(pickle.dumps(net)):
+        np.testing.assert_array_equal(each.forward(swapped), net.forward(X))
+        np.testing.assert_array_equal(each.forward(table.iloc[0, ::-1]), net.forward(X[0]))
+    with pytest.raises(ValueError, match="missing columns"):
+        net.forward(form(pd.DataFrame(X, columns=[7, 8, 9])))
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, rows_of])
+@pytest.mark.parametrize("labels", [None, [0, 1, 2], pd.Index([*np.arange(3)], object)], ids=str)
+def test_positions_are_no_labels(labels, form):
+    given = form(pd.DataFrame(X, columns=labels))
+    (net := make()).fit(given, Y, epochs=1)
     assert net.feature_names is None
+    net.feature_names = "2020", "2021", "0"
+    np.testing.assert_array_equal(net.forward(given), net.forward(X))
+
+
+@pytest.mark.parametrize("method", CALLS)
+def test_each_method_matches_each_series_of_a_list(method):
+    rows = rows_of(pd.DataFrame(COLUMNS))
+    rows[0], rows[1], rows[2] = X[0], rows[1][::-1], pd.DataFrame(MIXED).iloc[2]
+    expected = CALLS[method](plain := make(), X, Y)
+    np.testing.assert_equal(CALLS[method](net := make(NAMES), rows, Y), expected)
+    np.testing.assert_array_equal(net.params, plain.params)
+
+
+def test_populations_and_derivatives_match_a_list_of_series():
+    net, swapped = make(NAMES), pd.DataFrame(COLUMNS).iloc[:, ::-1]
+    rows, members = rows_of(swapped), net.sample(2)
+    for given in rows, [rows, rows], (swapped, swapped):
+        np.testing.assert_allclose(net.forward(given, members), net.forward(X, members), 1e-6)
+    np.testing.assert_array_equal(net.jacobian(rows), net.jacobian(X))
+    np.testing.assert_equal(net.backward(rows, X[:, :2]), net.backward(X, X[:, :2]))
 
 
 def test_extra_columns_may_have_any_label():

@@ -164,6 +164,12 @@ def test_labels_that_are_not_text_match_too():
     assert_array_equal(model.predict(X[X.columns[::-1]]), model.predict(X))
 
 
+def test_a_list_of_series_matches_by_label(regressor):
+    X = mixed(seed=1)[0].iloc[:20]
+    rows = [row[::-1] if k % 2 == 0 else row for k, row in X.iterrows()]
+    assert_array_equal(regressor.predict(rows), regressor.predict(X))
+
+
 @pytest.mark.parametrize("rows", [1, 50])
 def test_surprises_at_prediction_give_sensible_answers(regressor, rows):
     X = mixed(seed=1)[0].iloc[:rows]
