@@ -180,10 +180,21 @@ def affine(layer: TorchLayer) -> Dense:
     return Dense(scale, layer.values("bias", 0.0) - mean * scale)
 
 
+def refuse_global_hooks(registry: Any) -> None:
+    """These run in every module. PyTorch has no public list of them."""
+    if registry._global_forward_pre_hooks or registry._global_forward_hooks:
+        raise ValueError(
+            "cannot read module: PyTorch has a global forward hook, which may change its result. "
+            "Call remove() on the handle from register_module_forward_hook or "
+            "register_module_forward_pre_hook first."
+        )
+
+
 def read_torch(module: Any) -> Imported:
     torch = sys.modules.get("torch")  # whoever has a module has imported it
     if torch is None or not isinstance(module, torch.nn.Module):
         raise TypeError(f"module must be a torch.nn.Sequential, not {type(module).__name__}")
+    refuse_global_hooks(torch.nn.modules.module)
     found = list(torch_layers(module, "module", torch.nn))
     weighted = [layer for layer in found if layer.kind not in TORCH_FUNCTIONS]
     if not any(layer.kind == "Linear" for layer in weighted):

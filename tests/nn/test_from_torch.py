@@ -192,3 +192,11 @@ def test_what_is_no_network_is_refused():
         Network.from_torch(Sequential(L(3, 1), nn.Softmax(1)))
     with pytest.raises(TypeError, match="not OrderedDict"):
         Network.from_torch(Stack().state_dict())
+
+
+@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook"])
+def test_a_global_hook_is_refused_until_it_is_removed(kind):
+    register = getattr(nn.modules.module, f"register_module_{kind}")
+    with register(print), pytest.raises(ValueError, match="global forward hook"):
+        Network.from_torch(Stack())
+    assert Network.from_torch(Stack()).sizes == (3, 4, 2)
