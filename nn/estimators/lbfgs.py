@@ -13,6 +13,9 @@ from threadpoolctl import ThreadpoolController
 from numbann.estimators.problem import Problem
 from numbann.kernels.model import Array
 
+# SciPy's default: it also stops once a step lowers the loss by no more than this share.
+FTOL = 1e7 * math.ulp(1.0)
+
 thread_pools = cache(ThreadpoolController)
 
 
@@ -50,6 +53,7 @@ class Lbfgs:
             "maxiter": estimator.max_iter,
             "maxfun": estimator.max_fun,
             "gtol": estimator.tol,
+            "ftol": min(estimator.tol, FTOL),
         }
         # BLAS threads would spin against the kernels', and make the bits depend on their number.
         with thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):

@@ -218,3 +218,10 @@ def test_one_class_has_one_probability(X, label, streamed):
     np.testing.assert_array_equal(model.predict_proba(1e5 * X), np.ones((60, 1)), strict=True)
     np.testing.assert_array_equal(model.predict_log_proba(X), np.zeros((60, 1)), strict=True)
     np.testing.assert_array_equal(model.predict(X), y)
+
+
+@pytest.mark.parametrize("tol", [0, 1e-14])
+def test_a_tiny_tol_takes_lbfgs_past_scipys_ftol(X, tol):
+    exact = X @ np.arange(X.shape[1])
+    settings = {"solver": "lbfgs", "alpha": 0, "max_iter": 1000, "activation": "identity"}
+    assert regressor(tol=tol, **settings).fit(X, exact).loss_ < 1e-14
