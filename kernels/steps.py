@@ -52,6 +52,7 @@ class Settings(Record):
     adaptive: bool = False  # ... or divide the rate by 5, until it is tiny
     power: float = 0.0  # if positive, each epoch divides `rate` by (rows seen + 1) ** power
     score_base: float = 0.0  # see `Run.error_weights`
+    guess_score: float = -math.inf  # a constant guess's: see `is_guessing`
 
     # `Run` derives the rest from its other arguments.
     key0: int = 0
@@ -78,6 +79,8 @@ class State(Record):
     current_rate: float = 0.0  # `power` and `adaptive` change it between epochs
     stalls: int = 0
     best: float = math.inf  # of what is watched; a score is negated
+    loss_stalls: int = 0  # these two follow the validation loss while the run `is_guessing`
+    lowest_loss: float = math.inf
 
 
 class Coefficients(NamedTuple):
@@ -137,6 +140,44 @@ def accept_step(settings: Settings, state: State, loss: float, squared_weights: 
     return True
 
 
+def count_stalls(settings: Settings, stalls: int, value: float, best: float) -> int:
+    """The stalls in a row, after an epoch that has reached `value`."""
+    stalled = value > best - settings.tol or (settings.ties_stall != 0 and value == best)
+    return stalls + 1 if stalled else 0
+
+
+def is_guessing(settings: Settings, best_score: float) -> bool:
+    """Whether the run watches a score that has yet to beat a constant guess's.
+
+    With a rare class, accuracy can stand at that score for many epochs while the model learns.
+    The validation loss then picks the best epoch, and has to stall too for the run to stall.
+    """
+    return settings.watch == VALIDATION_SCORE and best_score <= settings.guess_score
+
+
+def follow_watched(settings: Settings, state: State, value: float, validation_loss: float) -> bool:
+    """Count the stalls, and act on too many. Returns whether the epoch is the best so far."""
+    passes_guess = is_guessing(settings, -state.best) and not is_guessing(settings, -value)
+    if passes_guess and state.stalls >= settings.patience:  # the loss has kept the run going
+        state.stalls = 0
+    is_best = value < state.best
+    stalls = state.stalls = count_stalls(settings, state.stalls, value, state.best)
+    state.best = min(state.best, value)
+    if is_guessing(settings, -state.best):
+        lowest = state.lowest_loss
+        is_best = validation_loss < lowest
+        state.loss_stalls = count_stalls(settings, state.loss_stalls, validation_loss, lowest)
+        state.lowest_loss = min(lowest, validation_loss)
+        stalls = min(stalls, state.loss_stalls)
+    if stalls >= settings.patience:
+        if settings.adaptive and state.current_rate > SMALLEST_ADAPTIVE_RATE:
+            state.current_rate /= 5.0
+            state.stalls = state.loss_stalls = 0
+        else:
+            state.status = STALLED
+    return is_best
+
+
 def close_epoch(
     settings: Settings, state: State, history_row: Doubles, validation_loss: float, tally: float
 ) -> bool:
@@ -148,9 +189,10 @@ def close_epoch(
     if settings.validation_weight > 0.0:
         validation_loss *= settings.loss_scale / settings.validation_weight
         score = settings.score_base + tally / settings.validation_weight
-    watch, best = settings.watch, state.best
+    watch = settings.watch
     value = loss if watch == LOSS else validation_loss if watch == VALIDATION_LOSS else -score
-    if watch != NOTHING and not math.isfinite(value):
+    loss_decides = is_guessing(settings, score) and is_guessing(settings, -state.best)
+    if watch != NOTHING and not math.isfinite(validation_loss if loss_decides else value):
         state.status = DIVERGED
         return False
 
@@ -162,18 +204,9 @@ def close_epoch(
         state.current_rate = settings.rate / (state.seen + 1.0) ** settings.power
     if state.epoch == settings.epochs:
         state.status = FINISHED
-    if watch != NOTHING:
-        stalled = value > best - settings.tol or (settings.ties_stall != 0 and value == best)
-        state.stalls = state.stalls + 1 if stalled else 0
-        state.best = min(best, value)
-    if state.stalls >= settings.patience:
-        if settings.adaptive and state.current_rate > SMALLEST_ADAPTIVE_RATE:
-            state.current_rate /= 5.0
-            state.stalls = 0
-        else:
-            state.status = STALLED
+    is_best = watch != NOTHING and follow_watched(settings, state, value, validation_loss)
     history_row[0] = loss
     history_row[1] = validation_loss
     history_row[2] = score
     history_row[3] = state.current_rate
-    return bool(watch >= VALIDATION_LOSS and value < best)
+    return bool(watch >= VALIDATION_LOSS and is_best)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
@@ -20,6 +21,7 @@ from numbann.kernels.run import Run
 from numbann.training import divergence, train
 
 AUTO_BATCH = 200
+SCORE_ROUNDING = 1e-5  # float32 sums of row weights can raise an accuracy by a part of this
 
 
 def split(estimator: Any, problem: Problem) -> tuple[Data, Data]:
@@ -42,13 +44,27 @@ def split(estimator: Any, problem: Problem) -> tuple[Data, Data]:
     return training, validation
 
 
+def targets_of(data: Data) -> tuple[Array, Array | None]:
+    """Those of the rows in use, and their weights."""
+    rows = slice(None) if data.rows is None else data.rows
+    return data.y[rows], None if data.weight is None else data.weight[rows]
+
+
+def guess_accuracy(validation: Data) -> float:
+    """Of always predicting the commonest class, or the commonest set of labels."""
+    y, weight = targets_of(validation)
+    answer = y[:, 0].astype(np.intp)
+    for label in y.T[1:]:  # number the distinct sets, without a sort
+        answer = pd.factorize(2 * answer + (label > 0))[0]
+    return float(np.bincount(answer, weight).max() / validation.total_weight)
+
+
 def r2_terms(validation: Data) -> tuple[Array, float]:
     """The error weights and the base that make the engine's score R², averaged over the targets.
 
     A constant target scores 0.
     """
-    rows = slice(None) if validation.rows is None else validation.rows
-    y, weight = validation.y[rows], None if validation.weight is None else validation.weight[rows]
+    y, weight = targets_of(validation)
     variance = mean_and_deviation(y, weight)[1] ** 2
     varies = variance > np.finfo(y.dtype).tiny
     error_weights = -1 / np.where(varies, variance * len(variance), np.inf)
@@ -115,6 +131,8 @@ class Stochastic:
             # Outliers would swamp R².
             by_loss = estimator.early_stopping_metric == "loss" or model.loss in ROBUST_LOSSES
             settings.watch = steps.VALIDATION_LOSS if by_loss else steps.VALIDATION_SCORE
+            if model.classifies and not by_loss:
+                settings.guess_score = guess_accuracy(validation) + SCORE_ROUNDING
         if validation is not None and not model.classifies:
             error_weights, settings.score_base = r2_terms(validation)
             if estimator.early_stopping and not settings.score_base:  # R² says nothing
@@ -200,11 +218,9 @@ class Stochastic:
         losses, validation_losses, scores, _ = run.history[:epochs].T.tolist()
         if run.best is not None:
             run.restore_best()  # which Ctrl-C has skipped
-            watched = (
-                scores
-                if run.settings.watch == steps.VALIDATION_SCORE
-                else np.negative(validation_losses)
-            )
+            by_loss = run.settings.watch == steps.VALIDATION_LOSS
+            by_loss |= steps.is_guessing(run.settings, -state.best)
+            watched = np.negative(validation_losses) if by_loss else scores
             estimator.best_validation_score_ = scores[np.argmax(watched)] if epochs else -math.inf
             estimator.best_loss_ = None
         else:

@@ -25,6 +25,9 @@ share(
     steps.bias_correction,
     steps.step_coefficients,
     steps.accept_step,
+    steps.count_stalls,
+    steps.is_guessing,
+    steps.follow_watched,
     steps.close_epoch,
 )
 

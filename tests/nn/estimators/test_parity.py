@@ -8,6 +8,7 @@ import pytest
 import sklearn
 from scipy import sparse
 from sklearn import neural_network
+from sklearn.base import is_classifier
 
 import numbann
 
@@ -78,6 +79,8 @@ def test_fit(target, settings):
     if (target, settings) == ("binary", "early"):
         skip_before(9, "early stopping on text labels")
     ours, theirs, y = pair(target, **SETTINGS[settings])
+    if settings == "early" and is_classifier(ours):  # to beat a constant guess within its patience
+        ours.learning_rate_init = theirs.learning_rate_init = 0.02
     assert_same_model(ours.fit(X, y), theirs.fit(X, y))
 
 
