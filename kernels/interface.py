@@ -47,8 +47,12 @@ class Trainer(ABC):
         its result.
         """
 
-    def close(self) -> None:  # noqa: B027 (a backend that works in place has nothing to do)
-        """Write back whatever part of the runs the backend has kept to itself."""
+    def write_back(self) -> None:  # noqa: B027 (a backend that works in place has nothing to do)
+        """Update whatever part of the runs the backend keeps to itself. Training can go on."""
+
+    def close(self) -> None:
+        """After the last slice."""
+        self.write_back()
 
 
 class Backend(ABC):

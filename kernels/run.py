@@ -82,6 +82,8 @@ class Run:
         self.moments = np.zeros((2, len(params)), model.dtype) if moments is None else moments
         self.best = params.copy() if settings.watch >= VALIDATION_LOSS else None
         self.history, self.rates = NO_HISTORY, CONSTANT
+        # While a trainer has the run, `params` and `moments` may be stale until this is called.
+        self.write_back: Callable[[], None] | None = None
 
         settings.key0, settings.key1 = key_words(key)
         settings.rows = rows

@@ -1,8 +1,8 @@
 """The model API."""
 
 import math
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -34,7 +34,7 @@ from numbann.optimizers import Adam, Optimizer
 from numbann.outputs import backward, jacobian, member_outputs, outputs
 from numbann.parameter_vector import ParameterVector
 from numbann.progress import Callback, Monitor
-from numbann.resuming import OptimizerState, state_after
+from numbann.resuming import OptimizerState, state_so_far
 from numbann.views import Views
 
 CHUNK = 2**22  # values in a temporary array
@@ -162,16 +162,18 @@ class Network:
         self._params = self._vector.buffer  # for the kernels alone
         self._columns: Columns | None = None
         self._optimizer: OptimizerState | None = None
+        self._fit_state: Callable[[], OptimizerState | None] | None = None  # during a `fit`
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, beside any attributes that a user or a subclass has added."""
-        rebuilt = "_backend", "_logit_backend", "_vector", "_columns", "_native"
+        rebuilt = "_backend", "_logit_backend", "_vector", "_columns", "_native", "_fit_state"
+        optimizer = self._optimizer if self._fit_state is None else self._fit_state()
         return {name: value for name, value in vars(self).items() if name not in rebuilt} | {
             "_model": storage.describe(self._model),
             "_params": self._params.view(),
             "_generator": self._generator.bit_generator.state,
             "_feature_names": self.feature_names,
-            "_optimizer": self._optimizer and self._optimizer._asdict(),
+            "_optimizer": optimizer and optimizer._asdict(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -629,11 +631,13 @@ class Network:
         )
         if earlier is not None:
             run.state.steps, settings.earlier_epochs = earlier.steps, earlier.epochs
+        fit_state = partial(state_so_far, run, key, self._optimizer)
         try:
+            self._fit_state = fit_state
             return training.fit(backend.trainer, run, monitor)
         finally:
-            if run.state.epoch or run.state.position or not run.running:  # else nothing has changed
-                self._optimizer = state_after(run, key)
+            self._fit_state = None
+            self._optimizer = fit_state()
 
     def save(self, path: storage.FilePath) -> None:
         """Write an `.npz` file to exactly `path`. An old file is replaced only by a whole one."""

@@ -22,12 +22,15 @@ class OptimizerState(NamedTuple):
         return settings.rule == self.rule and params.tobytes() == self.params
 
 
-def state_after(run: Run, key: int) -> OptimizerState | None:
-    """A divergence has spoilt the moments. An epoch that was cut short counts as done."""
-    state, settings = run.state, run.settings
-    if state.status == DIVERGED:
+def state_so_far(run: Run, key: int, before: OptimizerState | None) -> OptimizerState | None:
+    """During the run or after it. An epoch that is under way, or was cut short, counts as done."""
+    state, settings, moments = run.state, run.settings, run.moments
+    if run.running and not (state.epoch or state.position):  # nothing has changed
+        return before
+    if run.write_back is not None:
+        run.write_back()
+        moments = moments.copy()  # which the run goes on to change
+    if state.status == DIVERGED:  # that has spoilt the moments
         return None
     epochs = settings.earlier_epochs + state.epoch + (state.position > 0)
-    return OptimizerState(
-        settings.rule, run.moments, state.steps, epochs, key, run.params.tobytes()
-    )
+    return OptimizerState(settings.rule, moments, state.steps, epochs, key, run.params.tobytes())

@@ -30,6 +30,8 @@ def train(
     pace = Pace(sum([run.row_cost for run in runs]), 2**31)
     trainer = kind(runs)
     try:
+        for run in runs:
+            run.write_back = trainer.write_back
         while running := [run for run in runs if run.running]:
             rows = pace.size
             if by_epoch:
@@ -41,6 +43,8 @@ def train(
             if after_slice():
                 break
     finally:
+        for run in runs:
+            run.write_back = None
         trainer.close()
     for run in runs:
         run.restore_best()

@@ -250,7 +250,10 @@ class CudaTrainer(Trainer):
         for group in self.groups:
             group.collect()
 
-    def close(self) -> None:
+    def write_back(self) -> None:
         for group in self.groups:
             group.write_back()
+
+    def close(self) -> None:
+        self.write_back()
         self.groups = []

@@ -1,6 +1,7 @@
 """A backend's gradients and whole training runs against the NumPy backend's."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -150,6 +151,24 @@ def test_short_fits_go_on_as_one_long_one(backend, scale, name):
     for each in (whole, reference):
         assert_close(np.concatenate(losses), each.fit(X, y, epochs=3, **settings).loss, "float64")
         assert_close(net.params, each.params, "float64")
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_taken_in_a_callback_goes_on_as_the_original(backend, scale, duplicate):
+    sizes, rows, batch_size = SHAPES[scale]
+    net, reference, X, y, _ = problem(backend, sizes, rows)
+    settings = {"optimizer": OPTIMIZERS["adam"], "batch_size": batch_size, "dropout": 0.2}
+    for each in net, reference:
+        unwatched, copies = copy.deepcopy(each), {}
+
+        def keep(now, each=each, copies=copies):
+            copies[now.done] = duplicate(each)
+
+        each.fit(X, y, epochs=2, callback=keep, **settings)
+        copies[1].fit(X, y, epochs=1, **settings)
+        unwatched.fit(X, y, epochs=2, **settings)
+        np.testing.assert_array_equal(copies[1].params, each.params)
+        np.testing.assert_array_equal(unwatched.params, each.params)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

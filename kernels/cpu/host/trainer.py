@@ -158,7 +158,7 @@ class CpuTrainer(Trainer):
             if together:
                 advance_together(together, rows)
 
-    def close(self) -> None:
+    def write_back(self) -> None:
         for pairs in self.by_dtype.values():
             for run, member in pairs:
                 run.moments[...] = member.vectors[:2, : len(run.params)]
