@@ -43,8 +43,8 @@ class Trainer(ABC):
     def advance(self, rows: int) -> None:
         """Take each unfinished run through about `rows` more rows, and bring `state` up to date.
 
-        The caller has called `reserve(rows)` on each. How training is cut into calls never changes
-        its result.
+        Validation counts as `steps.validation_budget` rows. The caller has called `reserve(rows)`
+        on each run. How training is cut into calls never changes its result.
         """
 
     def write_back(self) -> None:  # noqa: B027 (a backend that works in place has nothing to do)

@@ -22,6 +22,17 @@ class Sparse(NamedTuple):
     shape: tuple[int, int]
 
 
+def row_range(X: Matrix, rows: slice) -> Matrix:
+    """Consecutive rows of a dense or a sparse X, with no copy of their values."""
+    if type(X) is not Sparse:
+        return X[rows]
+    first, stop, _ = rows.indices(X.shape[0])
+    starts = X.starts[first : stop + 1]
+    stored = slice(starts[0], starts[-1])
+    shape = stop - first, X.shape[1]
+    return Sparse(X.values[stored], X.columns[stored], starts - starts[0], shape)
+
+
 class Data(NamedTuple):
     """Rows with their targets."""
 

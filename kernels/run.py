@@ -1,5 +1,6 @@
 """One member of a training job: a model with its data, its settings and its state."""
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from numbann.kernels.steps import (
     Settings,
     State,
     close_epoch,
+    validation_budget,
 )
 
 CONSTANT: Array = np.ones(1)
@@ -96,18 +98,35 @@ class Run:
         if settings.batch_size == rows and not settings.dropout and shuffler is None:
             settings.shuffle = False  # the order of a single batch changes only its rounding
 
-        # Of training on one row, with its shares of the update and of the validation.
-        passes = 3 + (0 if validation is None else validation.size / rows)
-        self.row_cost = passes * row_cost(model.layers, nonzeros_per_row(data.X))
+        # Of training on one row, with its share of the update.
+        self.row_cost: float = 3 * row_cost(model.layers, nonzeros_per_row(data.X))
         self.row_cost += UPDATE * len(params) / settings.batch_size
+        self.epoch_budget = rows  # what a whole epoch takes from a slice
+        if validation is not None:
+            cost = row_cost(model.layers, nonzeros_per_row(validation.X))
+            settings.validation_rows = validation.size
+            settings.validation_ratio = max(1, int(self.row_cost / cost))
+            self.epoch_budget += validation_budget(settings, 0)
 
     @property
     def running(self) -> bool:
         return self.state.status == RUNNING
 
     @property
+    def validating(self) -> bool:
+        """Whether the epoch's steps are done, and it has yet to be closed."""
+        return self.state.position == self.settings.rows
+
+    @property
+    def rows_left_in_epoch(self) -> int:
+        """The budget that takes the run to the end of this epoch's validation, and no further."""
+        settings, state = self.settings, self.state
+        return settings.rows - state.position + validation_budget(settings, state.validated)
+
+    @property
     def rows_left(self) -> int:
-        return (self.settings.epochs - self.state.epoch) * self.settings.rows - self.state.position
+        later_epochs = self.settings.epochs - self.state.epoch - 1
+        return self.rows_left_in_epoch + later_epochs * self.epoch_budget
 
     def curve(self, name: str) -> Array:
         """One column of the history, with an entry for each whole epoch."""
@@ -120,7 +139,7 @@ class Run:
         here on. The last of `rates` stands for all later ones.
         """
         rows, epochs, epoch = self.settings.rows, self.settings.epochs, self.state.epoch
-        reach = min(epochs, epoch + budget // rows + 2)
+        reach = min(epochs, epoch + budget // self.epoch_budget + 2)
         if reach > len(self.history):
             grown = np.empty((min(epochs, max(reach, 2 * epoch)), len(HISTORY)))
             if epoch:
@@ -129,8 +148,8 @@ class Run:
         if self.schedule is not None:
             batch = self.settings.batch_size
             steps = -(-rows // batch)
-            first = epoch * steps + self.state.position // batch
-            stop = min(epochs * steps, first + budget // batch + reach - epoch + 1)
+            first = epoch * steps + math.ceil(self.state.position / batch)
+            stop = min(reach * steps, first + budget // batch + reach - epoch + 1)
             progress = (step / (epochs * steps) for step in range(first, stop))
             self.rates = np.fromiter(map(self.schedule, progress), float)
 

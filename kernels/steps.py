@@ -59,6 +59,8 @@ class Settings(Record):
     key1: int = 0
     rows: int = 0
     mean_weight: float = 0.0  # a batch's gradient divides by its rows times this
+    validation_rows: int = 0
+    validation_ratio: int = 1  # this many of those rows are about as much work as one in training
     validation_weight: float = 0.0
     least_epsilon: float = 0.0  # the dtype's smallest normal number: 0 / 0 must not occur
     drop_threshold: int = 0  # of 2**32
@@ -73,6 +75,7 @@ class State(Record):
     status: int = RUNNING
     epoch: int = 0
     position: int = 0  # rows done in this epoch
+    validated: int = 0  # validation rows done in this epoch
     steps: int = 0
     seen: int = 0  # rows in whole epochs
     loss_sum: float = 0.0  # this epoch's, scaled so that dividing by `position` gives its loss
@@ -99,6 +102,12 @@ class Coefficients(NamedTuple):
 def batch_rows(settings: Settings, state: State) -> int:
     """In the next step. An epoch's last batch may be short."""
     return min(settings.batch_size, settings.rows - state.position)
+
+
+def validation_budget(settings: Settings, validated: int) -> int:
+    """What the rest of an epoch's validation takes from a slice, which counts rows of training."""
+    ratio = settings.validation_ratio
+    return (settings.validation_rows - validated + ratio - 1) // ratio
 
 
 def bias_correction(beta: float, step: int) -> float:
@@ -198,7 +207,7 @@ def close_epoch(
 
     state.epoch += 1
     state.seen += settings.rows
-    state.position = 0
+    state.position = state.validated = 0
     state.loss_sum = 0.0
     if settings.power > 0.0:
         state.current_rate = settings.rate / (state.seen + 1.0) ** settings.power

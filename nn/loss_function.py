@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbann import inputs
+from numbann.kernels.cost import nonzeros_per_row, row_cost
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array
-from numbann.kernels.operands import Data
+from numbann.kernels.operands import Data, row_range
+from numbann.progress import FIRST_SLICE
+
+MOST_OUTPUTS = 2**20  # of validation rows, in one call of the function
 
 # (outputs, y) -> (each row's loss, that loss's gradient at the row's outputs)
 Function = Callable[[Array, Array], tuple[Any, Any]]
@@ -63,7 +67,14 @@ class CheckedLoss(NamedTuple):
         return self.call(outputs, y, None if weight is None else weight[rows])
 
     def of_validation(self) -> float:
+        """In chunks, between which Python sees Ctrl-C. Their size depends only on the shape."""
         if self.validation is None:
             return np.nan
-        X, y, weight, _ = self.validation
-        return self.call(self.backend.forward(self.params, X), y.copy(), weight)[0]
+        (X, y, weight, _), model, total = self.validation, self.backend.model, 0.0
+        in_a_slice = int(FIRST_SLICE / row_cost(model.layers, nonzeros_per_row(X)))
+        size = max(1, min(in_a_slice, MOST_OUTPUTS // model.sizes[-1]))
+        for first in range(0, len(y), size):
+            rows = slice(first, first + size)
+            outputs = self.backend.forward(self.params, row_range(X, rows))
+            total += self.call(outputs, y[rows].copy(), None if weight is None else weight[rows])[0]
+        return total

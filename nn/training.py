@@ -33,9 +33,9 @@ def train(
         for run in runs:
             run.write_back = trainer.write_back
         while running := [run for run in runs if run.running]:
-            rows = pace.size
             if by_epoch:
-                rows = min(rows, running[0].settings.rows - running[0].state.position)
+                pace.most = running[0].rows_left_in_epoch
+            rows = pace.size
             with pace:
                 for run in running:
                     run.reserve(rows)
@@ -54,7 +54,6 @@ def divergence(run: Run) -> str | None:
     """What to tell the user if the run has diverged."""
     if run.state.status != DIVERGED:
         return None
-    validating = run.state.position == run.settings.rows
     advice = ""
     if run.loss_function is not None:
         advice = (
@@ -62,7 +61,7 @@ def divergence(run: Run) -> str | None:
         )
     return (
         f"Training diverged in epoch {run.state.epoch + 1}: "
-        f"{'the validation loss' if validating else 'the loss or a parameter'} is no longer "
+        f"{'the validation loss' if run.validating else 'the loss or a parameter'} is no longer "
         "finite. The likely causes are too high a learning rate, or inputs or targets on too "
         "large a scale: lower the rate, or standardise the data." + advice
     )
@@ -76,7 +75,8 @@ def fit(kind: type[Trainer], run: Run, monitor: Monitor) -> History:
         epoch, position = state.epoch, state.position
         if not (run.running or monitor.has_audience):
             return False
-        if state.status == DIVERGED or (epoch, position) == reported:  # a slice within a batch
+        is_within_batch = (epoch, position) == reported
+        if state.status == DIVERGED or is_within_batch or run.validating:
             return False
         reported = epoch, position
         loss = state.loss_sum / position if position else run.history[epoch - 1, 0]

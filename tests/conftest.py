@@ -23,10 +23,11 @@ def scale(request):
 
 @pytest.fixture
 def short_chunks(monkeypatch):
-    """The CPU backend takes a batch in as many chunks as it can."""
+    """The CPU backend takes a batch, or a validation set, in as many chunks as it can."""
     from numbann.kernels.cpu.host import jobs
 
     monkeypatch.setattr(jobs, "CHUNK_WORK", 1)
+    monkeypatch.setattr(jobs, "VALIDATION_CHUNK_WORK", 1)
     jobs.split_training.cache_clear()
     yield
     jobs.split_training.cache_clear()

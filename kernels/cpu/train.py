@@ -33,6 +33,7 @@ from numbann.kernels.steps import (
     batch_rows,
     close_epoch,
     step_coefficients,
+    validation_budget,
 )
 
 SHUFFLE_ROWS = 4096  # the fewest that are worth a task
@@ -62,10 +63,11 @@ def train(job: TrainJob, scratch: Bytes, members: Annotated[Any, PointerTo(Membe
             while may_go_on(member):
                 if member.state.position == 0 and member.phase.batch_done == 0:
                     shuffle_rows(member, block, team)
-                if member.phase.stage == PREDICTING:
-                    predict_batch(member, block, team)
-                elif sum_batch(member, block, team):
-                    take_step(member, block, team)
+                if member.state.position < member.settings.rows:
+                    if member.phase.stage == PREDICTING:
+                        predict_batch(member, block, team)
+                    elif sum_batch(member, block, team):
+                        take_step(member, block, team)
                 if member.state.position == member.settings.rows:
                     end_epoch(member, block, team)
 
@@ -168,19 +170,36 @@ def take_step(member: Member, block: Block, team: int) -> None:
             member.params[k] = old_values(member, k // phase.per_task)[k]
 
 
+@inlined
+def validate_chunk(member: Member, block: Block, team: int) -> bool:
+    """Add the next chunk of the validation rows to the sums. Returns whether it was the last."""
+    split, settings, phase = member.split, member.settings, member.phase
+    first, multiple = member.state.validated, split.validation_plan.row_multiple
+    count = min(split.validation_chunk_rows, settings.validation_rows - first)
+    _, loss, tally = share_out(
+        member, block, team, VALIDATE, first, count, split.validation_tasks, multiple
+    )
+    if first == 0:
+        phase.validation_loss = phase.validation_tally = 0.0
+    phase.validation_loss += loss
+    phase.validation_tally += tally
+    member.state.validated = done = first + count
+    member.budget -= validation_budget(settings, first) - validation_budget(settings, done)
+    return done == settings.validation_rows
+
+
 @by_address
 def end_epoch(member: Member, block: Block, team: int) -> None:
-    """Validate, apply the stopping rules, and keep a new best."""
+    """Validate one chunk. After the last, apply the stopping rules, and keep a new best."""
     split, settings, state = member.split, member.settings, member.state
     if member.outputs:  # only Python can validate by a loss function
         member.budget = 0
         return
     loss = tally = math.nan
     if split.validation_tasks:
-        rows, multiple = member.validation.rows, split.validation_plan.row_multiple
-        _, loss, tally = share_out(
-            member, block, team, VALIDATE, 0, rows, split.validation_tasks, multiple
-        )
+        if not validate_chunk(member, block, team):
+            return
+        loss, tally = member.phase.validation_loss, member.phase.validation_tally
     if close_epoch(settings, state, member.history + state.epoch * HISTORY_COLUMNS, loss, tally):
         for k in range(split.plan.n_params):
             member.best[k] = member.params[k]

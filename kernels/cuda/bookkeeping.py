@@ -18,11 +18,12 @@ from numbann.kernels.steps import (
     batch_rows,
     close_epoch,
     step_coefficients,
+    validation_budget,
 )
 
 # Those that end in _at are offsets, and -1 for "none".
 PLACES = (
-    *("table_at", "loss_parameter_at", "errors_at", "validation_rows"),
+    *("table_at", "loss_parameter_at", "errors_at"),
     *("x_at", "y_at", "weight_at", "rows_at"),
     *("validation_x_at", "validation_y_at", "validation_weight_at", "validation_rows_at"),
     # The store has two moments and then versions of the parameters. A step writes a version that
@@ -76,6 +77,7 @@ def finish_step(job: Job, loss: float, squared_weights: float) -> None:
 
 def finish_epoch(job: Job, history: Doubles, loss: float, tally: float) -> None:
     history_row, epoch = cuda.local.array(COLUMNS, np.float64), job.epoch
+    job.budget -= validation_budget(job, 0)
     if close_epoch(job, job, history_row, loss, tally):
         job.kept = job.current
     if job.epoch > epoch:

@@ -125,7 +125,6 @@ class Group:
         for job, (run, layout, _) in zip(self.jobs, self.members, strict=True):
             job["table_at"] = pools["tables"].add(layout.table)
             job["errors_at"] = pools["targets"].add(run.error_weights)
-            job["validation_rows"] = 0 if run.validation is None else run.validation.size
             for prefix, data in ("", run.data), ("validation_", run.validation):
                 if data is not None:
                     X = data.X.values if isinstance(data.X, DeviceMatrix) else dense(data.X)
@@ -194,7 +193,8 @@ class Group:
                 self.launch(CYCLES, first)()
             else:
                 passes, update = self.launch(PASSES, first), self.launch(UPDATE, first)
-                for _ in range(max(map(cycles_needed, jobs[first : first + self.wave]))):
+                runs = self.runs[first : first + self.wave]
+                for _ in range(max(cycles_needed(run, budget) for run in runs)):
                     passes()
                     update()
 
@@ -219,16 +219,15 @@ class Group:
                 self.members[index].unpack(values[place], self.jobs[index])
 
 
-def cycles_needed(job: np.void) -> int:
-    """The steps and the validations that the job's budget pays for."""
-    if job["status"] != RUNNING:
+def cycles_needed(run: Run, budget: int) -> int:
+    """The steps and the validations that the budget pays for."""
+    if not run.running:
         return 0
-    rows, batch, position = int(job["rows"]), int(job["batch_size"]), int(job["position"])
-    reach = min(position + int(job["budget"]), int(job["epochs"] - job["epoch"]) * rows)
-    epochs, rest = divmod(reach, rows)
+    rows, batch, position = run.settings.rows, run.settings.batch_size, run.state.position
+    epochs, rest = divmod(position + min(budget, run.rows_left), run.epoch_budget)
     each = ceiling(rows, batch)
-    steps = epochs * each + ceiling(rest, batch)
-    return steps - ceiling(position, batch) + (steps // each if job["validation_rows"] else 0)
+    steps = epochs * each + ceiling(min(rest, rows), batch)
+    return steps - ceiling(position, batch) + (0 if run.validation is None else steps // each)
 
 
 class CudaTrainer(Trainer):

@@ -9,7 +9,13 @@ from numbann.kernels.model import Array
 from numbann.kernels.operands import Data
 from numbann.kernels.reference import generator, maths, passes
 from numbann.kernels.run import LossFunction, Run
-from numbann.kernels.steps import ADAM, accept_step, batch_rows, step_coefficients
+from numbann.kernels.steps import (
+    ADAM,
+    accept_step,
+    batch_rows,
+    step_coefficients,
+    validation_budget,
+)
 
 
 def gather(data: Data, X: Any, rows: Array | slice) -> tuple[Any, Array, Array | None]:
@@ -88,7 +94,8 @@ def advance(run: Run, budget: int) -> None:
         scheduled = float(run.rates[min(steps, len(run.rates) - 1)])
         take_step(run, X, batch if order is None else order[batch], scheduled)
         steps, budget = steps + 1, budget - rows
-        if state.position == settings.rows:
+        if run.validating:
+            budget -= validation_budget(settings, 0)
             run.end_epoch(*validate(run))
 
 

@@ -228,6 +228,7 @@ def members(backend, scale):
         (sizes, "softmax", {"watch": LOSS, "tol": 10.0, "patience": 1}),
         (sizes, "softmax", {"watch": LOSS, "tol": 10.0, "patience": 1, "adaptive": True}),
         (sizes[::2], "sigmoid", {"power": 0.5, "watch": VALIDATION_SCORE}),
+        (sizes, "softmax", {"watch": VALIDATION_SCORE, "guess_score": 1.0, "patience": 2}),
         (sizes, "identity", {"loss_scale": 0.5, "watch": VALIDATION_SCORE, "score_base": 1.0}),
     ]
     runs = []
@@ -257,7 +258,7 @@ def test_members_train_together_as_they_do_alone(backend, scale):
         dtype = run.model.dtype.name
         assert_close(run.params, expected.params, dtype)
         assert_close(run.moments, expected.moments, dtype)
-        for name in ("status", "epoch", "steps", "seen", "stalls"):
+        for name in ("status", "epoch", "steps", "seen", "stalls", "loss_stalls"):
             assert getattr(run.state, name) == getattr(expected.state, name)
         for name in ("loss", "rate"):
             assert_close(run.curve(name), expected.curve(name), dtype)
@@ -266,6 +267,13 @@ def test_members_train_together_as_they_do_alone(backend, scale):
             for name in ("validation_loss", "validation_score"):
                 assert_close(run.curve(name), expected.curve(name), dtype)
     assert [run.state.status for run in together[:3]] == [FINISHED, STALLED, FINISHED]
+
+
+def test_a_callback_sees_each_validated_epoch(backend, scale):
+    sizes, rows, batch_size = SHAPES[scale]
+    (net, _, X, y, _), seen = problem(backend, sizes, rows), []
+    net.fit(X, y, epochs=3, batch_size=batch_size, validation=(X, y), callback=seen.append)
+    assert [now.done for now in seen if now.done % 1 == 0] == [1, 2, 3]
 
 
 def test_slicing_changes_no_bit(backend, scale, monkeypatch):

@@ -239,3 +239,17 @@ def test_a_nan_from_the_function_is_named_as_a_cause():
     net = Network([1, 1], output="identity", backend="numpy")
     with pytest.raises(ValueError, match="the loss function has returned NaN"):
         net.fit([[1.0]], [[np.nan]], loss=lambda outputs, y: ((outputs - y) ** 2, outputs - y))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_large_validation_set_comes_in_parts(net, form, monkeypatch):
+    validation, lengths = (form(X * (X > 0)), Y, WEIGHT), []
+
+    def counting(outputs, y):
+        lengths.append(len(y))
+        return squared(outputs, y)
+
+    monkeypatch.setattr("numbann.loss_function.MOST_OUTPUTS", 40)
+    history = net.fit(X[:5], Y[:5], loss=counting, epochs=1, validation=validation)
+    assert lengths == [5, 20, 20, 10]
+    assert_close(history.validation_loss[0], net.score(*validation).loss, "float64")

@@ -71,6 +71,7 @@ UPDATE_PARAMS = 1024  # the fewest that are worth a task
 CACHED_PARAMS = 2**16  # an update with more is cut up further than the batch is
 MOST_TASKS = 16  # in a phase of training
 CHUNK_WORK = 5e8  # of a forward pass
+VALIDATION_CHUNK_WORK = 3e7  # less, since the many members of a grid search validate at once
 LONGEST_SUM = 64  # blocks of a shard that float32 adds up well
 
 
@@ -254,15 +255,20 @@ def split_training(
     update_tasks = power_of_two_up_to(
         min(MOST_TASKS, n_params // UPDATE_PARAMS, max(shards, n_params // CACHED_PARAMS))
     )
-    validation_plan, validation_tasks = plan, 0
+    validation_plan, validation_tasks, validation_chunk_rows = plan, 0, 0
     if validation is not None:
+        validation_cost = row_cost(model.layers, validation.nonzeros)
         validation_tasks = power_of_two_up_to(
-            min(MOST_TASKS, validation.rows * cost // (4 * SHARD_WORK))
+            min(MOST_TASKS, validation.rows * validation_cost // (4 * SHARD_WORK))
         )
         use = Use(
             VALIDATION, -(-validation.rows // validation_tasks), validation.nonzeros is not None
         )
         validation_plan = make_plan(model, use)
+        validation_chunk_rows = round_up(
+            int(VALIDATION_CHUNK_WORK / validation_cost) + 1,
+            validation_tasks * validation_plan.capacity,
+        )
     whole_blocks = shards * round_up(plan.capacity, WIDEST_VECTOR)
     return Split(
         plan=plan,
@@ -273,6 +279,7 @@ def split_training(
         update_tasks=update_tasks,
         validation_plan=validation_plan,
         validation_tasks=validation_tasks,
+        validation_chunk_rows=validation_chunk_rows,
         most_tasks=max(shards, update_tasks, validation_tasks),
         n_values=max(plan.n_values, validation_plan.n_values),
     )

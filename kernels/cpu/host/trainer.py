@@ -25,7 +25,7 @@ from numbann.kernels.model import Array, aligned_empty
 from numbann.kernels.operands import Data, Sparse
 from numbann.kernels.records import contiguous
 from numbann.kernels.run import LossFunction, Run
-from numbann.kernels.steps import batch_rows
+from numbann.kernels.steps import batch_rows, validation_budget
 
 
 def dataset_of(data: Data, dtype: np.dtype[Any], order: Array | None) -> Dataset:
@@ -135,7 +135,8 @@ def advance_by_function(run: Run, member: Member, loss_function: LossFunction, r
         member.budget, phase.is_led = min(rows, member.split.chunk_rows), True
         launcher.run(member)
         rows -= state.position - first
-        if state.position == settings.rows:
+        if run.validating:
+            rows -= validation_budget(settings, 0)
             run.end_epoch(loss_function.of_validation(), np.nan)
 
 

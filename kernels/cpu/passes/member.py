@@ -33,6 +33,7 @@ class Split(Record):
     update_tasks: int
     validation_plan: Plan  # unused without validation rows
     validation_tasks: int
+    validation_chunk_rows: int
     most_tasks: int  # in any phase
     n_values: int  # in a block of either plan
 
@@ -51,7 +52,7 @@ class Dataset(Record):
 
 @record
 class Phase(Record):
-    """What the leader tells its helpers. It also keeps a batch's progress between launches."""
+    """What the leader tells its helpers. It also keeps unfinished sums between launches."""
 
     size = APART
     posted: int = 0  # the phase's serial number, kind and count of tasks, in one word
@@ -63,6 +64,8 @@ class Phase(Record):
     batch_done: int = 0  # rows
     batch_shards: int = 0  # that the batch has used
     batch_loss: float = 0.0
+    validation_loss: float = 0.0  # these two are sums over the epoch's chunks so far
+    validation_tally: float = 0.0
     drop_key: int = 0
     step: Annotated[Any, Coefficients] = None
 

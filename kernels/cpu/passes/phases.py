@@ -22,6 +22,7 @@ SHUFFLE, PREDICT, GRADIENT, UPDATE, VALIDATE = range(5)
 
 share(
     steps.batch_rows,
+    steps.validation_budget,
     steps.bias_correction,
     steps.step_coefficients,
     steps.accept_step,

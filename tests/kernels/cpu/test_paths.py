@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from numbann import SGD, Uniform, inputs
+from numbann import SGD, Cosine, Uniform, inputs
 from numbann.kernels.cpu.host.jobs import forward_job
+from numbann.kernels.cpu.host.trainer import CpuTrainer
 from numbann.kernels.formulas import HEADS
 from tests.problems import DTYPES, assert_close, problem
 
@@ -105,6 +106,31 @@ def test_shards_and_chunks_of_a_large_batch(monkeypatch, short_chunks):
     monkeypatch.setattr("numbann.progress.Pace.size", 1)
     sliced.fit(X, y, **settings)
     np.testing.assert_array_equal(sliced.params, net.params)
+
+
+def test_python_gets_control_within_a_long_validation(monkeypatch):
+    net, reference, X, y, weight = problem("cpu", [70, 130, 5], 30_001, 0, True, dtype="float64")
+    sliced, watched = copy.deepcopy(net), copy.deepcopy(net)
+    settings = {"epochs": 3, "batch_size": 16, "validation": (X, y, weight), "patience": 9}
+
+    def fit(net, **more):
+        return *net.fit(X[:50], y[:50], optimizer=SGD(Cosine(0.1)), **settings, **more), net.params
+
+    expected, seen, validated = fit(net), [], []
+    for found, wanted in zip(expected, fit(reference), strict=True):
+        assert_close(found, wanted, "float64")
+    np.testing.assert_equal(fit(watched, callback=seen.append), expected)
+    assert [now.done for now in seen if now.done % 1 == 0] == [1, 2, 3]
+
+    def advance(trainer, rows, advance=CpuTrainer.advance):
+        advance(trainer, rows)
+        state = trainer.runs[0].state
+        validated.append(state.epoch * len(X) + state.validated)
+
+    monkeypatch.setattr("numbann.progress.Pace.size", 1000)
+    monkeypatch.setattr(CpuTrainer, "advance", advance)
+    np.testing.assert_equal(fit(sliced), expected)
+    assert np.diff(validated, prepend=0).max() < len(X) / 2
 
 
 @pytest.mark.parametrize("outputs", [2, 15, 16])
