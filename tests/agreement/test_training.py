@@ -1,6 +1,7 @@
 """A backend's gradients and whole training runs against the NumPy backend's."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -152,6 +153,24 @@ def test_short_fits_go_on_as_one_long_one(backend, scale, name):
         assert_close(net.params, each.params, "float64")
 
 
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_taken_in_a_callback_goes_on_as_the_original(backend, scale, duplicate):
+    sizes, rows, batch_size = SHAPES[scale]
+    net, reference, X, y, _ = problem(backend, sizes, rows)
+    settings = {"optimizer": OPTIMIZERS["adam"], "batch_size": batch_size, "dropout": 0.2}
+    for each in net, reference:
+        unwatched, copies = copy.deepcopy(each), {}
+
+        def keep(now, each=each, copies=copies):
+            copies[now.done] = duplicate(each)
+
+        each.fit(X, y, epochs=2, callback=keep, **settings)
+        copies[1].fit(X, y, epochs=1, **settings)
+        unwatched.fit(X, y, epochs=2, **settings)
+        np.testing.assert_array_equal(copies[1].params, each.params)
+        np.testing.assert_array_equal(unwatched.params, each.params)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("quantile", [0.1, 0.9])
 def test_a_quantile_other_than_the_median(backend, scale, dtype, quantile):
@@ -209,6 +228,7 @@ def members(backend, scale):
         (sizes, "softmax", {"watch": LOSS, "tol": 10.0, "patience": 1}),
         (sizes, "softmax", {"watch": LOSS, "tol": 10.0, "patience": 1, "adaptive": True}),
         (sizes[::2], "sigmoid", {"power": 0.5, "watch": VALIDATION_SCORE}),
+        (sizes, "softmax", {"watch": VALIDATION_SCORE, "guess_score": 1.0, "patience": 2}),
         (sizes, "identity", {"loss_scale": 0.5, "watch": VALIDATION_SCORE, "score_base": 1.0}),
     ]
     runs = []
@@ -238,7 +258,7 @@ def test_members_train_together_as_they_do_alone(backend, scale):
         dtype = run.model.dtype.name
         assert_close(run.params, expected.params, dtype)
         assert_close(run.moments, expected.moments, dtype)
-        for name in ("status", "epoch", "steps", "seen", "stalls"):
+        for name in ("status", "epoch", "steps", "seen", "stalls", "loss_stalls"):
             assert getattr(run.state, name) == getattr(expected.state, name)
         for name in ("loss", "rate"):
             assert_close(run.curve(name), expected.curve(name), dtype)
@@ -247,6 +267,13 @@ def test_members_train_together_as_they_do_alone(backend, scale):
             for name in ("validation_loss", "validation_score"):
                 assert_close(run.curve(name), expected.curve(name), dtype)
     assert [run.state.status for run in together[:3]] == [FINISHED, STALLED, FINISHED]
+
+
+def test_a_callback_sees_each_validated_epoch(backend, scale):
+    sizes, rows, batch_size = SHAPES[scale]
+    (net, _, X, y, _), seen = problem(backend, sizes, rows), []
+    net.fit(X, y, epochs=3, batch_size=batch_size, validation=(X, y), callback=seen.append)
+    assert [now.done for now in seen if now.done % 1 == 0] == [1, 2, 3]
 
 
 def test_slicing_changes_no_bit(backend, scale, monkeypatch):

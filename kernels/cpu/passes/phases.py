@@ -22,9 +22,13 @@ SHUFFLE, PREDICT, GRADIENT, UPDATE, VALIDATE = range(5)
 
 share(
     steps.batch_rows,
+    steps.validation_budget,
     steps.bias_correction,
     steps.step_coefficients,
     steps.accept_step,
+    steps.count_stalls,
+    steps.is_guessing,
+    steps.follow_watched,
     steps.close_epoch,
 )
 
