@@ -486,7 +486,8 @@ class Network:
         ----------
         fitness : callable, optional
             Takes the place of `X`, `y` and `objective`. It gets candidates x parameters, and
-            returns one number for each, higher being better. It may be noisy.
+            returns one number for each, higher being better. It may be noisy, and may give all
+            rows of a call the same random start: the last calls then have only a few rows.
         population : int
             Candidates in a generation, in mirrored pairs: an odd number is rounded up. The mean
             is evaluated besides. The default is 50, or with a `fitness` 100.
@@ -496,7 +497,8 @@ class Network:
         noise, step : float
             The candidates' standard deviation, and the mean's first step, which falls to 0 along
             a cosine. Both are relative to the scale of each layer's initial weights. The defaults
-            are 0.02 and 0.08. With a `fitness` they are 0.6 and 0.8, and that noise adapts.
+            are 0.02 and 0.08. With a `fitness` both are 0.6, and unless you give a `noise`, both
+            adapt for each parameter.
         n_jobs : int, optional
             Share the candidates of a `fitness` among this many joblib workers.
 
@@ -520,11 +522,12 @@ class Network:
             require_table(X, "evolve")
             X, defaults = inputs.own_view(self._by_name(X)), evolution.DEFAULTS
             judge = evolution.make_judge(backend, objective, X, y, sample_weight)
-        tuning = defaults.overridden(population, noise, step)
-        strategy = evolution.Strategy(backend, params, self._key(random_state), tuning)
+        tuning, key = defaults.overridden(population, noise, step), self._key(random_state)
         if fitness is None:
+            strategy = evolution.Strategy(backend, params, key, tuning)
             return evolution.evolve(strategy, params, judge, monitor)
-        return control.evolve(strategy, params, function, monitor, adapts_noise=noise is None)
+        adaptive = control.AdaptiveStrategy(backend, params, key, tuning, adapts=noise is None)
+        return control.evolve(adaptive, params, function, monitor)
 
     @learns_names
     def fit(

@@ -141,6 +141,51 @@ def test_luck_that_a_whole_call_shares_does_not_decide_the_play_off(seed):
     assert closeness(net.params) == 100
 
 
+def luck(starts, rng):
+    """Noise of deviation 10 on `closeness`. A call draws `starts` values, or one for each row."""
+
+    def fitness(candidates):
+        drawn = rng.normal(0, 10, starts or len(candidates))
+        start_of_row = np.arange(len(candidates)) * len(drawn) // len(candidates)
+        return closeness(candidates) + drawn[start_of_row]
+
+    return fitness
+
+
+@pytest.mark.parametrize(("starts", "own_noise"), [(None, 0), (1, 0), (1, 1), (4, 0)])
+def test_the_fitness_is_as_exact_when_the_rows_of_a_call_share_their_luck(starts, own_noise):
+    errors = []
+    for seed in range(8):
+        net, calls = network(seed=seed), []
+        fitness = noisy(luck(starts, np.random.default_rng(seed)), own_noise, seed + 100)
+        result = net.evolve(fitness=recording(fitness, calls))
+        errors.append(result.fitness - closeness(net.params))
+        assert sum(map(len, calls)) < 23_000
+        assert {len(candidates) for candidates in calls} == ({102, 8, 4, 2} if starts else {102})
+    assert np.sqrt(np.mean(np.square(errors))) < 0.7  # 535 starts give 0.43, and 18 give 2.4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rare_bad_start_that_a_call_shares_counts_in_the_fitness(seed):
+    rng = np.random.default_rng(seed)
+    result = network().evolve(fitness=lambda c: np.full(len(c), rng.random() > 0.1))
+    assert result.fitness == pytest.approx(0.9, abs=0.04)
+
+
+def test_one_generation_on_a_shared_start_is_not_taken_for_a_repeatable_fitness():
+    net = network()
+    result = net.evolve(fitness=luck(1, np.random.default_rng(0)), generations=1)
+    assert result.fitness == pytest.approx(closeness(net.params), abs=2)
+
+
+def test_easy_starts_do_not_give_a_worse_mean_the_lead():
+    net, seen = network(), []
+    net.params[:] = 1
+    fitness = luck(1, np.random.default_rng(0))
+    net.evolve(fitness=fitness, callback=lambda now: seen.append(closeness(net.params)))
+    assert set(seen) == {100}
+
+
 @pytest.mark.parametrize("population", [2, 3, 6])
 def test_a_population_may_be_smaller_than_the_play_off(population):
     net, calls = network(), []
@@ -171,6 +216,37 @@ def test_a_policy_that_often_fails_loses_to_a_steady_one():
 
     assert net.evolve(fitness=fitness, generations=50).fitness == 9
     np.testing.assert_array_equal(net.params, start)
+
+
+@pytest.mark.parametrize("sizes", [[2, 3, 2], [4, 16, 2]])
+@pytest.mark.parametrize("optimum", [30, -1000, 1e5])
+def test_the_defaults_reach_an_optimum_at_any_distance(optimum, sizes):
+    net = Network(sizes, random_state=0)
+    net.evolve(fitness=lambda c: -((c - optimum) ** 2).sum(axis=1))
+    np.testing.assert_allclose(net.params, optimum, rtol=1e-3)
+
+
+def test_each_parameter_finds_its_own_scale():
+    net = network()
+    optimum = np.geomspace(0.1, 1000, len(net.params))
+    net.evolve(fitness=lambda c: -((c - optimum) ** 2).sum(axis=1))
+    np.testing.assert_allclose(net.params, optimum, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("step", [None, 9e8])
+def test_a_fitness_with_no_upper_bound_leaves_finite_parameters(step):
+    net = network()
+    assert net.evolve(fitness=lambda c: c[:, 0], generations=1000, step=step).fitness > 1e9
+    assert np.isfinite(net.params).all()
+
+
+def test_the_noise_of_a_large_net_is_weighed_in_slices(monkeypatch):
+    whole, sliced = network(dtype="float64"), network(dtype="float64")
+    run(whole, "evolve", closeness)
+    monkeypatch.setattr("numbann.control.SLICE_VALUES", 2 * len(whole.params))
+    run(sliced, "evolve", closeness)
+    assert_close(sliced.params, whole.params, "float64")
 
 
 def test_the_default_noise_widens_to_leave_a_plateau_and_a_given_one_does_not():
