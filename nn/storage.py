@@ -7,11 +7,13 @@ It has the arrays `format_version`, `header` and `params`. The header is JSON te
 - "generator": the state of its PCG64 generator.
 - "parts", from version 2: the name and the encoding of each further array. An "array" stands for
   itself, and "json" is a vector of bytes that spell any JSON value.
+- "shapes": the shape of each part's array. Files from before release 0.3.0 lack it.
 
 Whatever can be long, such as `feature_names`, is a part, so the header stays small. A new argument
 or part needs no new version: a reader refuses a file with one that it does not know.
 """
 
+import errno
 import inspect
 import json
 import math
@@ -32,6 +34,7 @@ from numbann.kernels.model import Array, Model
 
 FORMAT_VERSION = 2
 LARGEST_HEADER = 2**20  # bytes
+ANY_WRITE_PERMISSION = 0o222
 
 FilePath = str | os.PathLike[str]
 
@@ -49,12 +52,29 @@ class UnsupportedFileError(ValueError):
     """The file is whole, but holds something that the reader does not know."""
 
 
+def is_read_only(file: Path) -> bool:
+    """A superuser has access to any file, so the file's own permissions count too."""
+    return not (file.stat().st_mode & ANY_WRITE_PERMISSION and os.access(file, os.W_OK))
+
+
+def rename_over(draft: Path, target: Path) -> None:
+    try:
+        draft.replace(target)
+    except PermissionError as error:
+        if os.name == "nt" and target.is_file():  # Windows itself says only "Access is denied"
+            cause = "Windows cannot replace a file while a program has it open"
+            raise PermissionError(error.errno, f"{error.strerror}. {cause}") from None
+        raise
+
+
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on disk."""
     target = Path(path).resolve()  # a link stays a link
     if target.exists() and not (target.is_file() or target.is_dir()):
         raise ValueError(f"path {path} is a device or a pipe, which a file must not replace")
+    if target.is_file() and is_read_only(target):  # a rename asks only the folder's permission
+        raise PermissionError(errno.EACCES, "The file is read-only", os.fspath(path))
     draft = target.with_name(f".numbann-{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
@@ -63,7 +83,7 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         if target.is_file():
             shutil.copymode(target, draft)
-        draft.replace(target)
+        rename_over(draft, target)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     finally:
@@ -103,6 +123,7 @@ def save(path: FilePath, contents: Contents) -> None:
         "network": describe(contents.model),
         "generator": contents.generator.bit_generator.state,
         "parts": encodings,
+        "shapes": {name: array.shape for name, array in arrays.items()},
     }
     header = np.array(json.dumps(fields))
     if header.nbytes > LARGEST_HEADER:
@@ -119,16 +140,23 @@ def read_member(archive: zipfile.ZipFile, name: str, most: int) -> Array:
         if np.lib.format.read_magic(member) != (1, 0):
             raise ValueError(f"{name} is in an unknown array format")
         shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-        if math.prod(shape) * dtype.itemsize > min(most, archive.getinfo(member.name).file_size):
+        claimed = math.prod(shape) * dtype.itemsize
+        if claimed > most:
             raise ValueError(f"{name} claims the shape {shape}, which is too large")
+        # zipfile compares the checksum only at a member's last byte, so the array must end there.
+        stored = archive.getinfo(member.name).file_size - member.tell()
+        if claimed != stored:
+            raise ValueError(f"{name} has {stored:,} bytes, which do not fit its shape {shape}")
         member.seek(0)
         array: Array = np.lib.format.read_array(member, allow_pickle=False)
-        member.read(1)  # reaching the end checks the checksum
         return array
 
 
-def read_part(archive: zipfile.ZipFile, name: str, encoding: str, most: int) -> Any:
+def read_part(archive: zipfile.ZipFile, name: str, header: Mapping[str, Any], most: int) -> Any:
     array = read_member(archive, name, most)
+    if "shapes" in header and list(array.shape) != header["shapes"][name]:
+        raise ValueError(f"{name} has the shape {array.shape}, which is not the one that was saved")
+    encoding = header["parts"][name]
     if arguments.choice(encoding, f"the encoding of {name}", ("array", "json")) == "json":
         return json.loads(array.tobytes())
     return array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -178,8 +206,5 @@ def load(path: FilePath, known_parts: Collection[str]) -> Contents:
         if params.shape != (model.n_params,) or params.dtype.newbyteorder("=") != model.dtype:
             raise ValueError("its parameters do not fit its layers")
         most = os.fstat(file.fileno()).st_size  # parts are not compressed, so each fits in the file
-        parts = {
-            name: read_part(archive, name, encoding, most)
-            for name, encoding in header["parts"].items()
-        }
+        parts = {name: read_part(archive, name, header, most) for name in header["parts"]}
         return Contents(model, params, generator_at(header["generator"]), parts)

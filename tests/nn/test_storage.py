@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 
 from numbann import Network, storage
 from numbann.kernels.formulas import HEADS
+from tests.nn.damage import each_changed_bit, forget_shapes
 from tests.problems import DTYPES, python
 
 X = np.random.default_rng(0).normal(size=(9, 3))
@@ -173,7 +175,7 @@ def test_a_file_keeps_any_names(tmp_path, names):
 def test_names_that_do_not_fit_are_refused(net, path, text):
     net.feature_names = ["a", "b", "c"]
     net.save(path)
-    rewrite(path, feature_names=npy(np.frombuffer(text, "u1")))
+    rewrite(path, feature_names=npy(np.frombuffer(text.ljust(len('["a", "b", "c"]')), "u1")))
     with pytest.raises(ValueError, match="damaged"):
         Network.load(path)
 
@@ -221,6 +223,26 @@ def test_a_changed_parameter_fails_the_checksum(net, path):
     path.write_bytes(content)
     with pytest.raises(ValueError, match="damaged"):
         Network.load(path)
+
+
+def test_no_changed_bit_loads_as_another_network(net, path):
+    net.feature_names = ["a", "b", "c"]
+    net.save(path)
+    state = pickle.dumps(Network.load(path))
+    for bit in each_changed_bit(path, range(path.stat().st_size)):
+        with suppress(ValueError):  # some bits mean nothing to a reader, such as a part's date
+            assert pickle.dumps(Network.load(path)) == state, bit
+
+
+def test_no_changed_bit_in_a_long_part_loads(path):
+    """A short part is read whole with its first byte, which checks its checksum by the way."""
+    storage.save(path, storage.load(path, [])._replace(parts={"members": np.ones((6, 3000))}))
+    forget_shapes(path)
+    start = path.read_bytes().rindex(np.lib.format.MAGIC_PREFIX)
+    header, a_late_value = range(start, start + 128), start + 100_000
+    for _ in each_changed_bit(path, [*header, a_late_value]):
+        with pytest.raises(ValueError, match="damaged"):
+            storage.load(path, ["members"])
 
 
 @pytest.mark.parametrize(
@@ -310,8 +332,9 @@ def test_a_save_that_ends_halfway_leaves_the_old_file_whole(path, killed):
 
 def test_errors_of_the_file_system_name_the_given_path(net, tmp_path):
     for function in net.save, Network.load:
-        with pytest.raises(FileNotFoundError, match=r"absent.net"):
+        with pytest.raises(FileNotFoundError) as caught:
             function(tmp_path / "absent" / "net")
+        assert caught.value.filename == str(tmp_path / "absent" / "net")
     (tmp_path / "folder").mkdir()
     with pytest.raises(OSError, match="folder"):
         net.save(tmp_path / "folder")
@@ -327,3 +350,27 @@ def test_saving_over_a_file_keeps_its_links_and_its_mode(net, path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert Network.load(path).params[0] == 5
+
+
+@pytest.mark.parametrize("method", ["save", "to_onnx"])
+def test_a_read_only_file_is_not_replaced(path, method):
+    old = path.read_bytes()
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only") as caught:
+        getattr(Network([2, 2]), method)(path)
+    assert caught.value.filename == str(path)
+    assert path.read_bytes() == old
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_file_that_only_others_may_write_is_not_replaced(net, path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # a test cannot give a file away
+    with pytest.raises(PermissionError, match="read-only"):
+        net.save(path)
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows cannot replace an open file")
+def test_saving_over_an_open_file_names_that_cause(net, path):
+    with path.open("rb"), pytest.raises(PermissionError, match="a program has it open"):
+        net.save(path)
+    assert os.listdir(path.parent) == [path.name]

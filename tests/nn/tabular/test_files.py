@@ -3,6 +3,7 @@
 import datetime
 import pickle
 import pickletools
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from numbann import Network, TabularClassifier, TabularRegressor
+from tests.nn.damage import arrays_in, each_changed_bit, forget_shapes
 from tests.nn.tabular.tables import mixed
 
 ODD_TEXT = ["a\0", "a", "\ud800 é😀\n"]
@@ -92,8 +94,29 @@ def test_the_wrong_file_is_refused(regressor, tmp_path):
 @pytest.mark.parametrize("part", ["members", "spread", "gain", "low"])
 def test_parts_that_do_not_fit_are_refused(regressor, tmp_path, part):
     regressor.save(path := tmp_path / "model.npz")
-    with np.load(path) as archive:
-        arrays = dict(archive)
+    forget_shapes(path)
+    arrays = arrays_in(path)
     np.savez(path, **arrays | {part: arrays[part][..., :-1]})
     with pytest.raises(ValueError, match="damaged"):
         TabularRegressor.load(path)
+
+
+def test_a_shortened_part_is_refused_though_its_checksum_is_right(model, tmp_path):
+    model.save(path := tmp_path / "model.npz")
+    arrays = arrays_in(path)
+    for name, array in arrays.items():
+        for axis in range(array.ndim if array.size else 0):
+            np.savez(path, **arrays | {name: np.delete(array, -1, axis)})
+            with pytest.raises(ValueError, match="damaged"):
+                type(model).load(path)
+
+
+def test_no_changed_bit_in_a_shape_loads(model, tmp_path):
+    model.save(path := tmp_path / "model.npz")
+    forget_shapes(path)
+    shapes = re.finditer(rb"'shape': \(([^)]*)\)", path.read_bytes())
+    positions = [position for shape in shapes for position in range(*shape.span(1))]
+    assert len(positions) > 20
+    for _ in each_changed_bit(path, positions):
+        with pytest.raises(ValueError, match="damaged"):
+            type(model).load(path)
