@@ -27,6 +27,7 @@ from numbann.kernels.notice import announcing
 # Nothing allocates or raises. Of fast-math, only contraction keeps NaN intact.
 OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
 NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+KERNEL_OPTIONS = {"nogil": True, "no_cfunc_wrapper": True}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 dispatchers: list[Any] = []  # machine code lives only as long as its dispatcher
@@ -125,7 +126,9 @@ class Kernel(Compiled):
 
     def __init__(self, dispatcher: Any) -> None:
         super().__init__(dispatcher.py_func)
-        self.options = {"parallel": dispatcher.targetoptions["parallel"]}
+        given = dispatcher.targetoptions | {"locals": dispatcher.locals}
+        del given["nopython"]  # `njit` sets it, and warns if it is given
+        self.options = KERNEL_OPTIONS | given
         self.entry_point = cache(self._compile)
 
     def parallel(self, dtype: np.dtype[Any]) -> Any:
@@ -136,20 +139,17 @@ class Kernel(Compiled):
         return self.entry_point(dtype, "serial")
 
     def _compile(self, dtype: np.dtype[Any], form: str) -> Any:
-        signature, options = self.signature(dtype), self.options if form == "parallel" else {}
-        dispatcher = compile_function(
-            self.linked(dtype),
-            f"{dtype}_{form}",
-            signature,
-            nogil=True,
-            no_cfunc_wrapper=True,
-            **options,
-        )
+        signature = self.signature(dtype)
+        options = self.options if form == "parallel" else self.options | {"parallel": False}
+        dispatcher = compile_function(self.linked(dtype), f"{dtype}_{form}", signature, **options)
         return dispatcher.compile(signature)
 
 
 def kernel(dispatcher: Any) -> Kernel:
-    """Compile this `@njit(parallel=True)` function on first use, and cache it."""
+    """Compile this `@njit(parallel=True)` function on first use, and cache it.
+
+    Its other options apply to both forms, and take the place of the defaults here.
+    """
     return Kernel(dispatcher)
 
 
