@@ -10,6 +10,7 @@ from numbann.kernels.cpu.vector.simd import BYTE, WORD, Pointer, Value
 from numbann.kernels.records import Integers
 
 PATIENT_SPINS = 256
+GIVE_WAY = "SwitchToThread" if os.name == "nt" else "sched_yield"  # the system's own function
 FLUSH_SUBNORMALS = 0x8040  # of x86's MXCSR register, for inputs and for results
 
 
@@ -38,8 +39,8 @@ def publish(at: Integers, value: Value) -> None:
 def wait(spins: Value) -> None:
     """One turn of a spin loop. A long wait gives way, as the awaited thread may need this core."""
     for patient in simd.either(spins < PATIENT_SPINS):
-        if not patient and os.name == "posix":
-            simd.call("sched_yield", WORD)
+        if not patient:
+            simd.call(GIVE_WAY, WORD)
         elif target.IS_X86:
             simd.call("llvm.x86.sse2.pause", ir.VoidType())
 

@@ -142,6 +142,25 @@ def test_short_jobs_pause_their_threads_while_launches_are_delayed(monkeypatch):
     assert pause_after(0.004) == pytest.approx(pauses[0], abs=0.002)
 
 
+def test_only_a_long_wait_gives_way_to_other_threads():
+    script = """
+        import ctypes, os
+        import numba, numpy
+        from llvmlite import binding
+        from numbann.kernels.cpu.vector import atomics
+
+        report = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: print("gave way") or 0)
+        name = "SwitchToThread" if os.name == "nt" else "sched_yield"
+        binding.add_symbol(name, ctypes.cast(report, ctypes.c_void_p).value)
+        wait = atomics.wait.stand_in(numpy.dtype("float32"))
+        turn = numba.njit(lambda spins: wait(spins))
+        for spins in 0, 1000:
+            print(spins)
+            turn(spins)
+    """
+    assert python("-c", script).splitlines() == ["0", "1000", "gave way"]
+
+
 def test_the_caller_keeps_its_subnormals():
     workload.digest()
     assert float("1e-310") * 2 > 0
