@@ -76,7 +76,8 @@ def plain(series: Any) -> Any:
         if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype):
             return series.array
         if dtype.kind in "mM":  # one with a time zone goes to UTC
-            return series.to_numpy(f"{dtype.kind}8[us]", na_value=np.array("NaT", dtype.kind + "8"))
+            microseconds = f"{dtype.kind}8[us]"
+            return series.to_numpy(microseconds, na_value=np.array("NaT", microseconds))
         if isinstance(dtype, np.dtype) or not is_dictionary(dtype):
             return series.to_numpy()
         return pd.Categorical(series.to_numpy(object, na_value=None))
