@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.model import Array
 
 
@@ -21,7 +22,8 @@ def load_setosa() -> tuple[Array, Array, Array, Array]:
     y_train, y_test : integer arrays
         1 for Iris setosa, 0 for the other two species.
     """
-    from sklearn.datasets import load_iris
+    with holding_ctrl_c():
+        from sklearn.datasets import load_iris
 
     measures, species = load_iris(return_X_y=True)
     X, y = measures[:, [3, 2]], (species == 0).astype(np.int64)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.model import Array
 
 TRAINING_ROWS = 712
@@ -34,6 +35,7 @@ def load_titanic() -> tuple[Array, Array, Array, Array]:
     return X[train], X[test], y[train], y[test]
 
 
+@holding_ctrl_c()  # pandas imports more of itself as it reads
 def load_titanic_frame() -> tuple[Any, Any]:
     """The same 891 passengers as Kaggle gives them, with their text and their missing values.
 

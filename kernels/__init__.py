@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from numbann.kernels.interface import Backend, BackendUnavailableError
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.model import Model
 
 BACKENDS = ("cpu", "cuda", "numpy")
@@ -20,6 +21,7 @@ def require_compiler(name: str) -> None:
 
 
 @lru_cache(maxsize=256)
+@holding_ctrl_c()
 def open_backend(name: str, model: Model) -> Backend:
     """The named backend's kernels for one architecture.
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from numbann.distributions import Normal, Uniform
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.network import Network
 from numbann.optimizers import SGD, Adam, Cosine
 
@@ -30,6 +31,7 @@ __all__ = [
 ]
 
 
+@holding_ctrl_c()
 def __getattr__(name: str) -> Any:
     """The estimators import scikit-learn, so they load on first use.
 

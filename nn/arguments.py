@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Set
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from numbers import Integral, Real
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from numbann.kernels import open_backend
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
 from numbann.kernels.interface import BackendUnavailableError
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.model import Model
 
 MAX_LAYERS = 1000
@@ -93,9 +94,15 @@ def worker_count(n_jobs: int | None) -> int:
         raise ValueError("n_jobs must not be 0: give a number of workers, or -1 for all")
     if n_jobs is None and "joblib" not in sys.modules:
         return 1
-    from joblib import effective_n_jobs
+    return int(imported_joblib().effective_n_jobs(n_jobs))
 
-    return int(effective_n_jobs(n_jobs))
+
+@cache
+@holding_ctrl_c()
+def imported_joblib() -> Any:
+    import joblib
+
+    return joblib
 
 
 def usable_backend(name: str, model: Model) -> str:

@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 from numbann import arguments, inputs
 from numbann.columns import Columns, labels_of
 from numbann.evolution import EvolutionResult
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.model import Array
 from numbann.network import Network
 from numbann.search import SearchResult
@@ -356,7 +357,8 @@ def sliders(
     ipywidgets.HBox
         Make it the last line of a cell, or pass it to `display`.
     """
-    import ipywidgets
+    with holding_ctrl_c():
+        import ipywidgets
 
     if not isinstance(net, Network):
         raise TypeError(f"net must be a Network, not {net!r}")

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 from numbann.arguments import flag
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.notice import is_watched
 
 SLICE_SECONDS = 0.05
@@ -86,7 +87,8 @@ class Monitor:
         if self.wants_bar and done < self.total and perf_counter() > self.start + BAR_DELAY_SECONDS:
             self.wants_bar = False
             if is_watched(sys.stderr):
-                from tqdm.auto import tqdm  # slow to import, and most jobs end without it
+                with holding_ctrl_c():
+                    from tqdm.auto import tqdm  # slow to import, and most jobs end without it
 
                 unit = f" {self.unit}"
                 self.bar = tqdm(total=self.total, initial=done, unit=unit, unit_scale=True)

@@ -28,6 +28,7 @@ from numbann.kernels.cuda import (
     train,
 )
 from numbann.kernels.cuda.arguments import VectorOf
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.notice import announcing
 
 Function = Callable[..., Any]
@@ -132,6 +133,7 @@ def most_registers(kernel: Function, dtype: np.dtype[Any]) -> int:
 
 
 @cache
+@holding_ctrl_c()
 def compiled(kernel: Function, dtype: np.dtype[Any], threads: int, foreign: Any = None) -> Any:
     cuda, function = toolkit.library(), entry(kernel, dtype, threads)
     if toolkit.simulated():

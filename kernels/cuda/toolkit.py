@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from numbann.kernels.interface import BackendUnavailableError
+from numbann.kernels.interrupts import holding_ctrl_c
 
 OLDEST = (0, 24)  # of numba-cuda: before, it loaded kernels in a way that has other driver calls
 THREADS = 256
@@ -54,6 +55,7 @@ def import_array_support() -> None:
 
 
 @cache
+@holding_ctrl_c()
 def library() -> Any:
     """The module `numba.cuda`, which needs no device to compile."""
     if find_spec("numba_cuda") is None:  # Numba's own, retired target would be imported instead

@@ -4,9 +4,12 @@ Values are laid out as (..., units, rows), which keeps NumPy's inner loops long.
 """
 
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.model import Array, Model
 from numbann.kernels.steps import Coefficients
 
@@ -25,10 +28,17 @@ def selu(z: Array) -> Array:
     return np.asarray(SELU_SCALE * (relu(z) + SELU_ALPHA * np.expm1(-relu(-z))))
 
 
-def normal_cdf(z: Array) -> Array:
-    from scipy.special import ndtr  # slow to import, and NumPy has no erf
+@cache
+@holding_ctrl_c()
+def scipy_special() -> Any:
+    """It is slow to import, and only needed because NumPy has no erf."""
+    from scipy import special
 
-    return np.asarray(ndtr(z))
+    return special
+
+
+def normal_cdf(z: Array) -> Array:
+    return np.asarray(scipy_special().ndtr(z))
 
 
 def gelu_slope(z: Array, a: Array) -> Array:

@@ -22,6 +22,7 @@ from numba.extending import intrinsic, register_jitable
 from numbann.kernels.caching import compile_cached, renamed
 from numbann.kernels.cpu.compiling.pointers import numba_type
 from numbann.kernels.cpu.vector import target
+from numbann.kernels.interrupts import deliver_ctrl_c, holding_ctrl_c
 from numbann.kernels.notice import announcing
 
 # Nothing allocates or raises. Of fast-math, only contraction keeps NaN intact.
@@ -35,6 +36,7 @@ dispatchers: list[Any] = []  # machine code lives only as long as its dispatcher
 
 def compile_function(function: Any, label: str, signature: Any, **options: Any) -> Any:
     """A dispatcher for one signature, from the cache if it is there."""
+    deliver_ctrl_c()  # its callers hold that back, and a kernel with all its passes takes seconds
     processor = repr((target.NAME, target.FEATURES, target.REGISTER_BYTES))
     copy = renamed(function, f"{label}_{hashlib.sha256(processor.encode()).hexdigest()[:8]}")
     with announcing(event, "numba:compile"):
@@ -95,6 +97,7 @@ class Pass(Compiled):
         super().__init__(function)
         self.address = cache(self._compile)
 
+    @holding_ctrl_c()
     def _compile(self, dtype: np.dtype[Any]) -> int:
         declared = self.signature(dtype)
         dispatcher = compile_function(self.linked(dtype), dtype.name, declared, **NO_WRAPPERS)
@@ -138,6 +141,7 @@ class Kernel(Compiled):
         """Without `parallel=True` a prange is a range, and the threading layer is never touched."""
         return self.entry_point(dtype, "serial")
 
+    @holding_ctrl_c()
     def _compile(self, dtype: np.dtype[Any], form: str) -> Any:
         signature = self.signature(dtype)
         options = self.options if form == "parallel" else self.options | {"parallel": False}

@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 from numbann.kernels.cpu.compiling.decorators import Compiled, compile_function, with_globals
 from numbann.kernels.cpu.compiling.pointers import RecordPointer, get_field
 from numbann.kernels.cpu.vector import simd
+from numbann.kernels.interrupts import holding_ctrl_c
 
 
 class Fields:
@@ -81,6 +82,7 @@ class Routine(Compiled):
             return context.get_dummy_value()
         return code.bitcast(result.raw, context.get_value_type(signature.return_type))
 
+    @holding_ctrl_c()
     def address(self, dtype: np.dtype[Any], *variant: Any) -> int:
         """Numba compiles and caches the routine as part of a function that returns its address."""
         declared, name = self.signature(dtype), self.function.__name__
