@@ -22,11 +22,13 @@ from numba.extending import intrinsic, register_jitable
 from numbann.kernels.caching import compile_cached, renamed
 from numbann.kernels.cpu.compiling.pointers import numba_type
 from numbann.kernels.cpu.vector import target
+from numbann.kernels.interrupts import deliver_ctrl_c, holding_ctrl_c
 from numbann.kernels.notice import announcing
 
 # Nothing allocates or raises. Of fast-math, only contraction keeps NaN intact.
 OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
 NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+KERNEL_OPTIONS = {"nogil": True, "no_cfunc_wrapper": True}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 dispatchers: list[Any] = []  # machine code lives only as long as its dispatcher
@@ -34,6 +36,7 @@ dispatchers: list[Any] = []  # machine code lives only as long as its dispatcher
 
 def compile_function(function: Any, label: str, signature: Any, **options: Any) -> Any:
     """A dispatcher for one signature, from the cache if it is there."""
+    deliver_ctrl_c()  # its callers hold that back, and a kernel with all its passes takes seconds
     processor = repr((target.NAME, target.FEATURES, target.REGISTER_BYTES))
     copy = renamed(function, f"{label}_{hashlib.sha256(processor.encode()).hexdigest()[:8]}")
     with announcing(event, "numba:compile"):
@@ -94,6 +97,7 @@ class Pass(Compiled):
         super().__init__(function)
         self.address = cache(self._compile)
 
+    @holding_ctrl_c()
     def _compile(self, dtype: np.dtype[Any]) -> int:
         declared = self.signature(dtype)
         dispatcher = compile_function(self.linked(dtype), dtype.name, declared, **NO_WRAPPERS)
@@ -125,7 +129,9 @@ class Kernel(Compiled):
 
     def __init__(self, dispatcher: Any) -> None:
         super().__init__(dispatcher.py_func)
-        self.options = {"parallel": dispatcher.targetoptions["parallel"]}
+        given = dispatcher.targetoptions | {"locals": dispatcher.locals}
+        del given["nopython"]  # `njit` sets it, and warns if it is given
+        self.options = KERNEL_OPTIONS | given
         self.entry_point = cache(self._compile)
 
     def parallel(self, dtype: np.dtype[Any]) -> Any:
@@ -135,21 +141,19 @@ class Kernel(Compiled):
         """Without `parallel=True` a prange is a range, and the threading layer is never touched."""
         return self.entry_point(dtype, "serial")
 
+    @holding_ctrl_c()
     def _compile(self, dtype: np.dtype[Any], form: str) -> Any:
-        signature, options = self.signature(dtype), self.options if form == "parallel" else {}
-        dispatcher = compile_function(
-            self.linked(dtype),
-            f"{dtype}_{form}",
-            signature,
-            nogil=True,
-            no_cfunc_wrapper=True,
-            **options,
-        )
+        signature = self.signature(dtype)
+        options = self.options if form == "parallel" else self.options | {"parallel": False}
+        dispatcher = compile_function(self.linked(dtype), f"{dtype}_{form}", signature, **options)
         return dispatcher.compile(signature)
 
 
 def kernel(dispatcher: Any) -> Kernel:
-    """Compile this `@njit(parallel=True)` function on first use, and cache it."""
+    """Compile this `@njit(parallel=True)` function on first use, and cache it.
+
+    Its other options apply to both forms, and take the place of the defaults here.
+    """
     return Kernel(dispatcher)
 
 
