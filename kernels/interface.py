@@ -146,6 +146,13 @@ class Backend(ABC):
     def backward(self, params: Array, X: Matrix, d_outputs: Array) -> tuple[Array, Array]:
         """The gradients of `sum(d_outputs * forward(params, X))` at `params` and at a dense X."""
 
+    def gauss_newton(self, params: Array, data: Data) -> Array:
+        """J.T @ W @ J: parameters x parameters, in C order. Only the lower triangle counts.
+
+        J has the derivatives of each row's outputs by the parameters, and W the rows' weights.
+        """
+        raise NotImplementedError  # Levenberg-Marquardt refuses a backend without it
+
     def empty_jacobian(self, X: Matrix) -> Array:
         shape = (*X.shape[:-1], self.model.sizes[-1], self.model.sizes[0])
         return allocate(shape, self.model.dtype, "the Jacobian for X")

@@ -78,6 +78,19 @@ class NumpyBackend(Backend):
         return total.astype(model.dtype), d_inputs
 
     @np.errstate(all="ignore")
+    def gauss_newton(self, params: Array, data: Data) -> Array:
+        model, matrix = self.model, self._checked(data.X)
+        total = np.zeros((len(params), len(params)))
+        for rows in passes.chunks(data.size, len(params), least=256):
+            X, _, weight = gather(data, matrix, rows)
+            X = passes.clear_weightless(X if isinstance(X, np.ndarray) else X.toarray(), weight)
+            for gradients in passes.row_gradients(model, params, X):
+                if weight is not None:
+                    gradients *= np.sqrt(weight)
+                total += gradients @ gradients.T
+        return total
+
+    @np.errstate(all="ignore")
     def jacobian(self, params: Array, X: Matrix) -> Array:
         model, X = self.model, self._checked(X)
         out, passes_per_row = self.empty_jacobian(X), min(model.sizes[0], model.sizes[-1])

@@ -161,6 +161,22 @@ def sum_gradient(
     return float(row_sum(maths.loss(model, z, y.T), weight)), gradient
 
 
+def row_gradients(model: Model, params: Array, X: Array) -> Iterator[Array]:
+    """For each output in turn, its derivatives by the parameters: parameters x rows."""
+    trace = Trace([], [])
+    z = forward_pass(model, params, model.layers, X, trace)
+    for seed in np.eye(len(z)):
+        delta = maths.output_gradient(model, z, seed[:, None])
+        parts = []  # from the last parameters to the first
+        for index, layer in reversed(list(enumerate(model.layers))):
+            if model.bias:
+                parts.append(delta)
+            parts.append((trace.inputs[index][:, None] * delta).reshape(-1, len(X)))
+            if index > 0:
+                delta = propagate(model, params, layer, delta) * trace.slopes[index - 1]
+        yield np.concatenate(parts[::-1])
+
+
 def input_gradient(model: Model, params: Array, trace: Trace, delta: Array) -> Array:
     """From the last layer's delta, which may have leading axes, to the gradient at the inputs."""
     for index, layer in reversed(list(enumerate(model.layers))):
