@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from numbann.distributions import Normal, Uniform
 from numbann.network import Network
-from numbann.optimizers import SGD, Adam, Cosine
+from numbann.optimizers import SGD, Adam, Cosine, LevenbergMarquardt
 
 if TYPE_CHECKING:
     from numbann.estimators.classifier import MLPClassifier
@@ -18,6 +18,7 @@ __all__ = [
     "SGD",
     "Adam",
     "Cosine",
+    "LevenbergMarquardt",
     "MLPClassifier",
     "MLPGridSearchCV",
     "MLPRegressor",

@@ -15,6 +15,7 @@ from numbann import (
     evolution,
     importing,
     inputs,
+    levenberg_marquardt,
     search,
     storage,
     training,
@@ -30,7 +31,7 @@ from numbann.kernels.operands import Scores
 from numbann.kernels.run import Run
 from numbann.kernels.steps import VALIDATION_LOSS
 from numbann.loss_function import CheckedLoss, Function, own_targets
-from numbann.optimizers import Adam, Optimizer
+from numbann.optimizers import Adam, LevenbergMarquardt, Optimizer
 from numbann.outputs import backward, jacobian, member_outputs, outputs
 from numbann.parameter_vector import ParameterVector
 from numbann.progress import Callback, Monitor
@@ -533,7 +534,7 @@ class Network:
         y: ArrayLike,
         *,
         loss: Function | None = None,
-        optimizer: Optimizer = Adam(),  # noqa: B008 (immutable)
+        optimizer: Optimizer | LevenbergMarquardt = Adam(),  # noqa: B008 (immutable)
         epochs: int = 100,
         batch_size: int | None = 128,
         shuffle: bool = True,
@@ -554,7 +555,8 @@ class Network:
             ``loss(outputs, y)`` gets a batch's outputs and its rows of `y`, which may then be any
             numbers, NaN included. It returns each row's loss, and that loss's gradient at the
             row's outputs. It takes the place of the network's own loss for this call.
-        optimizer : SGD or Adam
+        optimizer : SGD, Adam or LevenbergMarquardt
+            The last takes all rows in each step, so `batch_size` and `shuffle` have no effect.
         batch_size : int or None
             None, or more than there are rows, takes all rows in each step.
         shuffle : bool
@@ -585,8 +587,11 @@ class Network:
             `patience` the best.
         """
         backend, params = self._backend, self._vector.for_writing()
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"optimizer must be an SGD(...) or an Adam(...), not {optimizer!r}")
+        if not isinstance(optimizer, Optimizer | LevenbergMarquardt):
+            raise TypeError(
+                "optimizer must be an SGD(...), an Adam(...) or a LevenbergMarquardt(), "
+                f"not {optimizer!r}"
+            )
         settings = optimizer.settings()
         settings.epochs = integer(epochs, "epochs")
         settings.batch_size = 0 if batch_size is None else integer(batch_size, "batch_size")
@@ -599,6 +604,11 @@ class Network:
             raise TypeError(
                 f"loss must be a function or None, not {loss!r}: give a name to Network"
             )
+        trainer: training.MakeTrainer = backend.trainer
+        if isinstance(optimizer, LevenbergMarquardt):
+            levenberg_marquardt.check(self._model, self.backend, dropout, loss is not None)
+            strength = 1.0 if optimizer.l2 == "auto" else 0.0
+            trainer = levenberg_marquardt.Options(self.backend, strength).trainer
         if loss is not None and not backend.trainer.takes_loss_functions:
             raise ValueError(f"backend={self.backend!r} cannot train on a loss function: use 'cpu'")
         read = inputs.targets if loss is None else own_targets
@@ -630,7 +640,7 @@ class Network:
         if earlier is not None:
             run.state.steps, settings.earlier_epochs = earlier.steps, earlier.epochs
         try:
-            return training.fit(backend.trainer, run, monitor)
+            return training.fit(trainer, run, monitor)
         finally:
             if run.state.epoch or run.state.position or not run.running:  # else nothing has changed
                 self._optimizer = state_after(run, key)

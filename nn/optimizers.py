@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from numbann.arguments import flag, number, positive
 from numbann.kernels import steps
 from numbann.kernels.steps import Settings
 
 Rate = float | Callable[[float], float]
+LEVENBERG_MARQUARDT = steps.ADAM + 1  # an update rule that the kernels never see
 
 
 @dataclass(frozen=True)
@@ -130,3 +131,35 @@ class Adam(Optimizer):
         settings.rule, settings.epsilon = steps.ADAM, self.epsilon
         settings.beta1, settings.beta2 = self.beta1, self.beta2
         return settings
+
+
+@dataclass(frozen=True)
+class LevenbergMarquardt:
+    """Levenberg-Marquardt, for the squared error of a network with up to 8,192 parameters.
+
+    An epoch is one iteration on all rows, in float64, and the run ends once nothing improves. On a
+    smooth function it reaches far lower errors than `Adam` does.
+
+    Parameters
+    ----------
+    l2 : "auto" or float
+        "auto" sets a penalty on each layer's weights from the data, for clean and for noisy
+        targets. A number fixes it, as for `SGD`.
+    """
+
+    __module__ = "numbann"  # where pickles find it
+
+    l2: float | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.l2, str):
+            number(self.l2, "l2", least=0)
+        elif self.l2 != "auto":
+            raise ValueError(f"l2 must be 'auto' or a number, not {self.l2!r}")
+
+    def settings(self) -> Settings:
+        """Those of a new run that this optimiser decides."""
+        return Settings(rule=LEVENBERG_MARQUARDT, l2=0.0 if self.l2 == "auto" else self.l2)
+
+    def schedule(self) -> None:
+        """It has no learning rate."""

@@ -9,6 +9,8 @@ from numbann.kernels.run import Run
 from numbann.kernels.steps import DIVERGED
 from numbann.progress import Monitor, Pace
 
+MakeTrainer = Callable[[Sequence[Run]], Trainer]
+
 
 class History(NamedTuple):
     """The losses of each epoch. Without a validation set, `validation_loss` is None."""
@@ -18,7 +20,7 @@ class History(NamedTuple):
 
 
 def train(
-    kind: type[Trainer],
+    kind: MakeTrainer,
     runs: Sequence[Run],
     after_slice: Callable[[], bool] = lambda: False,
     by_epoch: bool = False,
@@ -27,8 +29,8 @@ def train(
 
     With `by_epoch`, a slice ends where the first run's epoch does, if not before.
     """
+    trainer = kind(runs)  # which may set the runs' `row_cost`
     pace = Pace(sum([run.row_cost for run in runs]), 2**31)
-    trainer = kind(runs)
     try:
         while running := [run for run in runs if run.running]:
             rows = pace.size
@@ -64,7 +66,7 @@ def divergence(run: Run) -> str | None:
     )
 
 
-def fit(kind: type[Trainer], run: Run, monitor: Monitor) -> History:
+def fit(kind: MakeTrainer, run: Run, monitor: Monitor) -> History:
     state, reported = run.state, (0, 0)
 
     def report() -> bool:

@@ -33,7 +33,7 @@ early_stopping, validation_fraction, beta_1, beta_2, epsilon, n_iter_no_change, 
     activation : str
         identity, logistic (or sigmoid), tanh, relu, leaky_relu, selu, silu, gelu or softplus.
     dropout : float
-        The chance that a hidden unit is left out for a row in training. Not for lbfgs.
+        The chance that a hidden unit is left out for a row in training. Only for sgd and adam.
     early_stopping_metric : {"score", "loss"}
         What early stopping watches on the validation set.
     backend : {"cpu", "cuda", "numpy"}
@@ -192,8 +192,8 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return tags
 
     def _has_partial_fit(self) -> bool:
-        if self.solver == "lbfgs":
-            raise AttributeError("partial_fit needs solver='sgd' or 'adam', not 'lbfgs'")
+        if self.solver in ("lbfgs", "lm"):
+            raise AttributeError(f"partial_fit needs solver='sgd' or 'adam', not {self.solver!r}")
         return True
 
     def fit(

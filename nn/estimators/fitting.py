@@ -5,10 +5,18 @@ from typing import Any, NamedTuple, Self
 from numbann.estimators.diagnosis import diagnose
 from numbann.estimators.internals import Internals
 from numbann.estimators.lbfgs import Lbfgs
+from numbann.estimators.lm import Lm
 from numbann.estimators.problem import Dataset, Problem, pose
 from numbann.estimators.scaling import last_layer
 from numbann.estimators.stochastic import Stochastic
 from numbann.network import Network
+
+SOLVERS: dict[str, type[Lbfgs | Stochastic]] = {
+    "adam": Stochastic,
+    "sgd": Stochastic,
+    "lbfgs": Lbfgs,
+    "lm": Lm,
+}
 
 
 class Snapshot:
@@ -80,5 +88,5 @@ def prepare(estimator: Any, dataset: Dataset, incremental: bool = False) -> Fitt
     """Check everything and ready the solver. If that fails, the estimator is as it was."""
     with Snapshot(estimator) as before:
         problem = pose(estimator, dataset, incremental)
-        solver = (Lbfgs if estimator.solver == "lbfgs" else Stochastic)(estimator, problem)
+        solver = SOLVERS[estimator.solver](estimator, problem)
     return Fitting(estimator, problem, solver, before)

@@ -27,6 +27,12 @@ def regression_loss(value: Any, name: str) -> str:
     return choice(value, name, ("squared_error", "absolute_error", "quantile", "poisson"))
 
 
+def classifier_solver(value: Any, name: str) -> str:
+    if isinstance(value, str) and value == "lm":
+        raise ValueError("solver='lm' is for MLPRegressor's squared error: use 'adam' or 'lbfgs'")
+    return choice(value, name, ("adam", "sgd", "lbfgs"))
+
+
 def unless(special: object, check: Check) -> Check:
     """A check that also lets one special value through."""
     return lambda value, name: (
@@ -42,7 +48,7 @@ not_negative, fraction = partial(number, least=0), partial(number, least=0, belo
 
 CHECKS: dict[str, Check] = {
     "activation": one_of("logistic", *ACTIVATIONS),
-    "solver": one_of("adam", "sgd", "lbfgs"),
+    "solver": classifier_solver,
     "alpha": not_negative,
     "batch_size": unless("auto", integer),
     "learning_rate": one_of("constant", "invscaling", "adaptive"),
@@ -72,6 +78,7 @@ REGRESSOR_CHECKS: dict[str, Check] = {
     "quantile": partial(positive, below=1),
     "scale_target": flag,
     **CHECKS,
+    "solver": one_of("adam", "sgd", "lbfgs", "lm"),
 }
 
 

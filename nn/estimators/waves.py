@@ -107,9 +107,9 @@ def next_wave(tasks: Iterator[Task], strict: bool) -> list[Entrant]:
 def solve(fittings: Sequence[Fitting]) -> None:
     solvers = [fitting.solver for fitting in fittings]
     try:
-        train_together([solver for solver in solvers if isinstance(solver, Stochastic)])
+        train_together([solver for solver in solvers if type(solver) is Stochastic])
         for solver in solvers:
-            if not isinstance(solver, Stochastic):
+            if type(solver) is not Stochastic:
                 solver.solve()
     except BaseException:
         for fitting in fittings:

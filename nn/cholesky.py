@@ -1,0 +1,47 @@
+"""LAPACK's Cholesky factorisation. SciPy is imported on use, since that outlasts most fits."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numbann.kernels.model import Array
+
+
+@cache
+def thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401 (a controller knows only the libraries that are loaded)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """More would spin against the kernels' threads, and make the bits depend on their number."""
+    return thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+class Cholesky:
+    """Solves with `matrix + diag(ridge)`, for a symmetric matrix given by its lower triangle."""
+
+    def __init__(self, size: int) -> None:
+        from scipy.linalg import blas, lapack
+
+        self.blas, self.lapack = blas, lapack
+        self.ridge = np.zeros(size)
+        self.factor = np.empty((size, size), order="F")  # kept: new pages cost as much as the work
+
+    def factorise(self, matrix: Array, ridge: Array) -> bool:
+        """False if the sum is singular to rounding. `matrix` is left as it is."""
+        self.factor[...], self.ridge = matrix, ridge
+        self.factor.T.flat[:: len(ridge) + 1] += ridge
+        _, failed = self.lapack.dpotrf(self.factor, lower=True, clean=False, overwrite_a=True)
+        return not failed
+
+    def solve(self, values: Array) -> Array:
+        """For a vector, or for each column of a matrix."""
+        if values.ndim == 2:
+            return np.asarray(self.lapack.dpotrs(self.factor, values, lower=True)[0])
+        halfway = self.blas.dtrsv(self.factor, values, lower=True)  # quicker than `dpotrs`
+        return np.asarray(self.blas.dtrsv(self.factor, halfway, lower=True, trans=True))
