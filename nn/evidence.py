@@ -1,7 +1,7 @@
 """`l2="auto"`: MacKay's evidence rule, with the noise taken from cross-validation.
 
-A penalty is the ratio of two variances: that of the targets' noise, over that of the weights. Each
-iteration estimates both from the linearised model, with a variance for each layer's W.
+The penalty is the ratio of two variances: that of the targets' noise, over that of the weights.
+Each iteration estimates both from the linearised model.
 """
 
 import numpy as np
@@ -11,28 +11,24 @@ from numbann.kernels.model import Array, Model
 
 PROBES = 16  # random vectors that estimate the diagonal of an inverse, for a fraction of its cost
 # The linearised model takes the hidden units as given, although they too were fitted to the noise.
-# So it asks for too little penalty, and this factor makes up for that.
-ADAPTIVITY = 2.0
+# So it asks for too little penalty. Factors from 3 to 6 do about equally well on noisy data.
+ADAPTIVITY = 4.0
 # Until the net has found the targets' shape, that shape looks like noise, and its penalty would
-# flatten the net for good. So a penalty starts at a share of its estimate, and rises slowly.
+# flatten the net for good. So the penalty starts at a share of its estimate, and rises slowly.
 FIRST_SHARE, FASTEST_RISE = 1e-3, 1.5
-# Each layer counts one more weight than it has, of this share of its initial scale. That keeps the
-# penalty finite on a layer whose weights go to 0.
-PRIOR_WEIGHT = 0.1
+# The variance counts one more weight, of this size. So the penalty stays finite if all go to 0.
+EXTRA_WEIGHT = 0.03
 
 
 class Evidence:
-    """Estimates the penalty of each parameter, times `strength`. Biases get none."""
+    """Estimates the penalty on the weights, times `strength`."""
 
     def __init__(self, model: Model, residuals: int, strength: float) -> None:
-        self.model, self.residuals, self.strength = model, residuals, strength
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, model.n_params))
-        self.probes = signs.T
-        # The initial weights are uniform, so their variance is a third of the squared bound.
-        self.prior_squares = (PRIOR_WEIGHT * model.initial_scale()) ** 2 / 3
+        self.is_weight, self.residuals, self.strength = model.weight_mask(), residuals, strength
+        self.probes = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, model.n_params)).T
 
-    def update(self, penalty: Array, params: Array, loss: float, cholesky: Cholesky) -> Array:
-        """The next penalty, after a step to `params`, which have this loss.
+    def update(self, penalty: float, params: Array, loss: float, cholesky: Cholesky) -> float:
+        """The next penalty, after a step to `params`, which have this summed loss.
 
         `cholesky` is the step's own: that of J.T W J, with the penalty and the damping as a ridge.
         """
@@ -44,11 +40,7 @@ class Evidence:
         freedom = max(1.0, self.residuals - determined.sum())
         noise = 2 * loss * self.residuals / freedom**2
 
-        model, estimate = self.model, np.zeros(len(params))
-        for layer in model.layers:
-            count = max(0.0, model.weights(determined, layer).sum()) + 1
-            squares = np.square(model.weights(params, layer)).sum()
-            variance = (squares + self.prior_squares[layer.offset]) / count
-            model.weights(estimate, layer)[...] = self.strength * ADAPTIVITY * noise / variance
-        ceiling = np.where(penalty > 0, FASTEST_RISE * penalty, FIRST_SHARE * estimate)
-        return np.minimum(estimate, ceiling)
+        weights, count = params[self.is_weight], max(0.0, determined[self.is_weight].sum())
+        variance = (weights @ weights + EXTRA_WEIGHT**2) / (count + 1)
+        estimate = float(self.strength * ADAPTIVITY * noise / variance)
+        return min(estimate, FASTEST_RISE * penalty if penalty else FIRST_SHARE * estimate)

@@ -1,6 +1,7 @@
 """Levenberg-Marquardt with corrections, as a trainer for any backend that has `gauss_newton`.
 
-It lowers the cost: the rows' summed loss, plus `penalty @ params**2 / 2`. A step solves
+It lowers the cost: the rows' summed loss, plus `penalty / 2` times the sum of the squared weights.
+The biases have no penalty. A step solves
 
     (J.T W J + diag(penalty + damping)) step = -(the gradient of the cost)
 
@@ -29,7 +30,6 @@ EPSILON = float(np.finfo(np.float64).eps)
 MOST_CORRECTIONS = 16  # together they take about as long as J.T W J does on a small net
 LEAST_CORRECTION = 0.01  # of the gain that a step promised: after a smaller one, no more are tried
 FASTEST_FALL = 1 / 3  # of the damping in one iteration, as in Nielsen's rule
-DAMPING, PENALTY = range(2)  # the rows of a run's `moments`, from which the next run goes on
 
 
 class Options(NamedTuple):
@@ -85,15 +85,15 @@ class Iteration:
         run.settings.batch_size = self.training.slice_rows  # by which `accept_step` counts rows
         run.row_cost = model.sizes[-1] * model.n_params**2 / 2
 
-        self.params = run.params.astype(np.float64)
+        self.params, self.is_weight = run.params.astype(np.float64), model.weight_mask()
         self.cholesky, self.stalls = Cholesky(model.n_params), 0
-        resumed = np.nan_to_num(run.moments.astype(np.float64), posinf=0)  # 0 stands for none yet
-        self.damping, self.penalty = float(resumed[DAMPING, 0]), resumed[PENALTY]
+        # A run's two rows of moments carry these to the next run. 0 stands for none yet.
+        self.damping, self.penalty = np.nan_to_num(run.moments[:, 0], posinf=0).tolist()
         self.evidence = None
         if options.strength:
             self.evidence = Evidence(model, self.training.count_residuals(), options.strength)
         else:  # `l2` goes with the mean loss
-            self.penalty = run.settings.l2 * run.data.total_weight * model.weight_mask()
+            self.penalty = run.settings.l2 * run.data.total_weight
 
     def add_slice(self) -> None:
         """Add the next slice of rows to the epoch's sums."""
@@ -115,12 +115,13 @@ class Iteration:
         return Point(params, *self.training.of_all_rows(params, self.start.params))
 
     def cost(self, point: Point) -> float:
-        return point.loss + float(self.penalty @ point.params**2) / 2
+        weights = point.params * self.is_weight
+        return point.loss + self.penalty * float(weights @ weights) / 2
 
     def slope(self, point: Point, damping: float) -> Array:
         """The gradient that a step from the start is to bring to 0, damping included."""
-        moved = point.params - self.start.params
-        return np.asarray(point.gradient + self.penalty * point.params + damping * moved)
+        weights, moved = point.params * self.is_weight, point.params - self.start.params
+        return np.asarray(point.gradient + self.penalty * weights + damping * moved)
 
     def corrected(self, point: Point, damping: float, promised: float) -> Point:
         """Solve again from where a step has landed, with the same J and the same factor.
@@ -153,7 +154,7 @@ class Iteration:
         """
         cost, slope = self.cost(self.start), self.slope(self.start, 0.0)
         for damping in self.dampings():
-            if not self.cholesky.factorise(self.matrix, self.penalty + damping):
+            if not self.cholesky.factorise(self.matrix, self.penalty * self.is_weight + damping):
                 continue
             step = -self.cholesky.solve(slope)
             promised = float(step @ (damping * step - slope)) / 2
@@ -189,8 +190,7 @@ class Iteration:
             run.state.status, run.state.position = DIVERGED, 0
             return
         run.params[:] = rounded
-        run.moments[DAMPING] = self.damping
-        run.moments[PENALTY] = 0 if self.evidence is None else self.penalty
+        run.moments[:, 0] = self.damping, 0 if self.evidence is None else self.penalty
         run.end_epoch(*self.validate())
         if run.running and self.stalls >= self.options.patience:
             run.state.status = STALLED

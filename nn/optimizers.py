@@ -143,8 +143,8 @@ class LevenbergMarquardt:
     Parameters
     ----------
     l2 : "auto" or float
-        "auto" sets a penalty on each layer's weights from the data, for clean and for noisy
-        targets. A number fixes it, as for `SGD`.
+        "auto" sets the penalty from the data, for clean and for noisy targets. A number fixes it,
+        as for `SGD`.
     """
 
     __module__ = "numbann"  # where pickles find it
