@@ -23,6 +23,7 @@ SUITES = {
     "test_search": "Random search",
     "test_estimators": "Estimators",
     "test_derivatives": "Derivatives and loss functions",
+    "test_surrogates": "Levenberg-Marquardt",
     "test_simulators": "Simulators",
     "test_control": "Control",
     "test_experiments": "Teaching experiments",
