@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from numbann.distributions import Normal, Uniform
 from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.network import Network
-from numbann.optimizers import SGD, Adam, Cosine
+from numbann.optimizers import SGD, Adam, Cosine, LevenbergMarquardt
 
 if TYPE_CHECKING:
     from numbann.estimators.classifier import MLPClassifier
@@ -19,6 +19,7 @@ __all__ = [
     "SGD",
     "Adam",
     "Cosine",
+    "LevenbergMarquardt",
     "MLPClassifier",
     "MLPGridSearchCV",
     "MLPRegressor",
