@@ -15,7 +15,7 @@ test: .venv/test-$(FILES)
 # A quick part of the suite, on the oldest versions that setup.cfg allows.
 OLDEST := 'numba==0.61.*' 'numpy==2.1.*' 'pandas==2.2.*' 'scikit-learn==1.6.*' 'scipy==1.15.*'
 QUICK := tests/agreement tests/kernels/cpu/test_paths.py tests/nn/test_network.py \
-	tests/nn/test_columns.py tests/nn/test_missing.py tests/nn/estimators/test_parity.py \
+	tests/nn/checks/test_columns.py tests/nn/checks/test_missing.py tests/nn/estimators/test_parity.py \
 	tests/nn/estimators/test_features.py tests/nn/estimators/test_grid_search.py \
 	tests/nn/tabular/test_models.py tests/nn/tabular/test_files.py
 test-oldest:

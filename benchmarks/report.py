@@ -11,7 +11,7 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
-from numbann import bench
+from numbann.cli import bench
 
 DOCS = Path(__file__).parent.parent / "docs"
 PEERS = ["NumPy", "scikit-learn", "PyTorch", "JAX", "ONNX Runtime"]

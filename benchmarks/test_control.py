@@ -12,7 +12,7 @@ from numba import get_num_threads, njit, prange
 
 from benchmarks.checks import flat
 from numbann import Network
-from numbann.control import DEFAULTS
+from numbann.searching.fitness_evolution import DEFAULTS
 
 POPULATION, GENERATIONS, LONGEST = 64, 200, 500
 SOLVED = 475  # mean steps in 100 new episodes

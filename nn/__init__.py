@@ -1,11 +1,14 @@
 """Train, search and run small dense neural networks on Numba kernels."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
-from numbann.distributions import Normal, Uniform
 from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.network import Network
-from numbann.optimizers import SGD, Adam, Cosine, LevenbergMarquardt
+from numbann.searching import distributions, evolution, search
+from numbann.searching.distributions import Normal, Uniform
+from numbann.training import optimizers
+from numbann.training.optimizers import SGD, Adam, Cosine, LevenbergMarquardt
 
 if TYPE_CHECKING:
     from numbann.estimators.classifier import MLPClassifier
@@ -30,6 +33,10 @@ __all__ = [
     "Uniform",
     "fit_many",
 ]
+
+# Pickles of version 0.2.0 and before name their classes by these modules.
+for _module in (distributions, evolution, optimizers, search):
+    sys.modules[f"numbann.{_module.__name__.rpartition('.')[2]}"] = _module
 
 
 @holding_ctrl_c()

@@ -1,6 +1,6 @@
 """``python -m numbann``."""
 
-from numbann.cli import main
+from numbann.cli.command import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -8,35 +8,32 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from numbann import (
-    arguments,
-    control,
-    distributions,
-    evolution,
-    importing,
-    inputs,
-    levenberg_marquardt,
-    search,
-    storage,
-    training,
-)
-from numbann.arguments import Seed, integer
-from numbann.columns import Columns, learns_names
-from numbann.distributions import Distribution
-from numbann.fitness import Fitness, FitnessFunction, refuse_table, require_table, search_parts
+from numbann.checks import arguments, arrays
+from numbann.checks.arguments import Seed, integer
+from numbann.checks.frames import Columns, learns_names
+from numbann.files import importing, storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.interface import Backend, NonFiniteError
 from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
 from numbann.kernels.run import Run
 from numbann.kernels.steps import VALIDATION_LOSS
-from numbann.loss_function import CheckedLoss, Function, own_targets
-from numbann.optimizers import Adam, LevenbergMarquardt, Optimizer
 from numbann.outputs import backward, jacobian, member_outputs, outputs
-from numbann.parameter_vector import ParameterVector
+from numbann.parameters import ParameterVector, Views
 from numbann.progress import Callback, Monitor
-from numbann.resuming import OptimizerState, state_so_far
-from numbann.views import Views
+from numbann.searching import distributions, evolution, fitness_evolution, search
+from numbann.searching.distributions import Distribution
+from numbann.searching.fitness import (
+    Fitness,
+    FitnessFunction,
+    refuse_table,
+    require_table,
+    search_parts,
+)
+from numbann.training import driver, levenberg_marquardt
+from numbann.training.loss_function import CheckedLoss, Function, own_targets
+from numbann.training.optimizers import Adam, LevenbergMarquardt, Optimizer
+from numbann.training.resuming import OptimizerState, state_so_far
 
 CHUNK = 2**22  # values in a temporary array
 
@@ -90,6 +87,8 @@ class Network:
     Their `callback` gets `.done`, `.total` and `.loss` (or its negative, `.fitness`), and stops the
     run by returning True. Ctrl-C raises KeyboardInterrupt and leaves whole parameters.
     """
+
+    __module__ = "numbann"  # where pickles find it
 
     def __init__(
         self,
@@ -269,7 +268,7 @@ class Network:
     @params.setter
     def params(self, values: ArrayLike) -> None:
         params = self._vector.for_writing()
-        params[:] = inputs.finite(values, self.dtype, "params", params.shape)
+        params[:] = arrays.finite(values, self.dtype, "params", params.shape)
         self._optimizer = None
 
     @property
@@ -342,8 +341,8 @@ class Network:
         The result has the shape that `y` has: 1-D for softmax and for a single output.
         """
         step = CHUNK // self.sizes[-1] + 1  # rows whose logits are held at once
-        if self.output == "softmax" and inputs.is_table(X) and len(X) > step:
-            return np.concatenate([self.predict(part) for part in inputs.row_chunks(X, step)])
+        if self.output == "softmax" and arrays.is_table(X) and len(X) > step:
+            return np.concatenate([self.predict(part) for part in arrays.row_chunks(X, step)])
         if self._model.classifies:
             logits = self.logits(X)
             if self.output == "softmax":
@@ -362,7 +361,7 @@ class Network:
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Score:
         """The mean `.loss` and the `.accuracy` of the current parameters."""
-        data = inputs.dataset(self._backend, self._by_name(X), y, sample_weight, once=True)
+        data = arrays.dataset(self._backend, self._by_name(X), y, sample_weight, once=True)
         loss, accuracy = self._backend.evaluate(self._params[None], data)
         return Score(loss.item(), accuracy.item())
 
@@ -370,7 +369,7 @@ class Network:
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> tuple[float, Array]:
         """The mean loss, and its gradient laid out as `params`."""
-        data = inputs.dataset(self._backend, self._by_name(X), y, sample_weight, once=True)
+        data = arrays.dataset(self._backend, self._by_name(X), y, sample_weight, once=True)
         return self._backend.gradient(self._params, data)
 
     def evaluate(
@@ -382,8 +381,8 @@ class Network:
     ) -> Scores:
         """Score each row of `candidates` as a parameter vector: arrays `.loss` and `.accuracy`."""
         backend = self._backend
-        candidates, X = inputs.candidate_matrix(candidates, backend), self._by_name(X)
-        data = backend.place(inputs.dataset(backend, X, y, sample_weight, once=True))
+        candidates, X = arrays.candidate_matrix(candidates, backend), self._by_name(X)
+        data = backend.place(arrays.dataset(backend, X, y, sample_weight, once=True))
         return search.evaluate(backend, candidates, data)
 
     def sample(
@@ -447,15 +446,15 @@ class Network:
             refuse_table(X, y, sample_weight)
         else:
             require_table(X, "search")
-            X = inputs.own_view(self._by_name(X))
-            data = inputs.dataset(backend, X, y, sample_weight, once=True)
+            X = arrays.own_view(self._by_name(X))
+            data = arrays.dataset(backend, X, y, sample_weight, once=True)
         if candidates is None:
             count = integer(n_candidates, "n_candidates")
             tried = distributions.draws(model, distribution, self._key(random_state), 0, count)
         elif distribution is not None or (fitness is None and n_jobs not in (None, 1)):
             raise ValueError("distribution and n_jobs apply to drawing, not to given candidates")
         else:
-            tried = inputs.candidate_matrix(inputs.own_view(candidates), backend)
+            tried = arrays.candidate_matrix(arrays.own_view(candidates), backend)
         monitor = Monitor(len(tried), "candidates", progress, callback, fitness is not None)
         if fitness is not None:
             parts = search_parts(Fitness(fitness, backend, params, n_jobs), tried)
@@ -518,19 +517,24 @@ class Network:
         monitor = Monitor(generations, "generations", progress, callback, fitness is not None)
         if fitness is not None:
             refuse_table(X, y, sample_weight, objective)
-            function, defaults = Fitness(fitness, backend, params, n_jobs), control.DEFAULTS
+            function, defaults = (
+                Fitness(fitness, backend, params, n_jobs),
+                fitness_evolution.DEFAULTS,
+            )
         elif n_jobs not in (None, 1):
             raise ValueError("n_jobs applies to a fitness function: on X, evolve uses every core")
         else:
             require_table(X, "evolve")
-            X, defaults = inputs.own_view(self._by_name(X)), evolution.DEFAULTS
+            X, defaults = arrays.own_view(self._by_name(X)), evolution.DEFAULTS
             judge = evolution.make_judge(backend, objective, X, y, sample_weight)
         tuning, key = defaults.overridden(population, noise, step), self._key(random_state)
         if fitness is None:
             strategy = evolution.Strategy(backend, params, key, tuning)
             return evolution.evolve(strategy, params, judge, monitor)
-        adaptive = control.AdaptiveStrategy(backend, params, key, tuning, adapts=noise is None)
-        return control.evolve(adaptive, params, function, monitor)
+        adaptive = fitness_evolution.AdaptiveStrategy(
+            backend, params, key, tuning, adapts=noise is None
+        )
+        return fitness_evolution.evolve(adaptive, params, function, monitor)
 
     @learns_names
     def fit(
@@ -551,7 +555,7 @@ class Network:
         random_state: Seed = None,
         progress: bool = True,
         callback: Callback = None,
-    ) -> training.History:
+    ) -> driver.History:
         """Train `params` by backpropagation.
 
         Parameters
@@ -609,18 +613,18 @@ class Network:
             raise TypeError(
                 f"loss must be a function or None, not {loss!r}: give a name to Network"
             )
-        trainer: training.MakeTrainer = backend.trainer
+        trainer: driver.MakeTrainer = backend.trainer
         if isinstance(optimizer, LevenbergMarquardt):
             levenberg_marquardt.check(self._model, self.backend, dropout, loss is not None)
             strength = 1.0 if optimizer.l2 == "auto" else 0.0
             trainer = levenberg_marquardt.Options(self.backend, strength).trainer
         if loss is not None and not backend.trainer.takes_loss_functions:
             raise ValueError(f"backend={self.backend!r} cannot train on a loss function: use 'cpu'")
-        read = inputs.targets if loss is None else own_targets
-        data = inputs.training_set(backend, self._by_name(X), y, sample_weight, "", read)
+        read = arrays.targets if loss is None else own_targets
+        data = arrays.training_set(backend, self._by_name(X), y, sample_weight, "", read)
         held_out = None
         if validation is not None:
-            held_out = inputs.validation_set(backend, validation, self._columns, read)
+            held_out = arrays.validation_set(backend, validation, self._columns, read)
         if patience is not None:
             if validation is None:
                 raise ValueError("patience needs validation=(X, y) to watch")
@@ -647,7 +651,7 @@ class Network:
         fit_state = partial(state_so_far, run, key, self._optimizer)
         try:
             self._fit_state = fit_state
-            return training.fit(trainer, run, monitor)
+            return driver.fit(trainer, run, monitor)
         finally:
             self._fit_state = None
             self._optimizer = fit_state()
@@ -669,6 +673,6 @@ class Network:
 
     def to_onnx(self, path: storage.FilePath) -> None:
         """Write `forward` as an ONNX graph from "X" to "output". Needs the onnx package."""
-        from numbann.export import write_onnx
+        from numbann.files.export import write_onnx
 
         write_onnx(path, self._model, self._params, self.feature_names)

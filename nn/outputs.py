@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from numbann import inputs
-from numbann.columns import Columns
+from numbann.checks import arrays
+from numbann.checks.frames import Columns
 from numbann.kernels.interface import Backend, Forward, NonFiniteError
 from numbann.kernels.model import Array
 from numbann.kernels.operands import Matrix
@@ -22,7 +22,7 @@ def remember(backend: Backend, layout: Any, params: Array, X: Array) -> Forward:
 
 
 def rows_or_row(backend: Backend, X: Any, columns: Columns | None) -> tuple[Matrix, bool]:
-    return inputs.rows_or_row(X if columns is None else columns.select(X), backend)
+    return arrays.rows_or_row(X if columns is None else columns.select(X), backend)
 
 
 def outputs(backend: Backend, params: Array, X: Any, columns: Columns | None) -> Array:
@@ -40,12 +40,12 @@ def outputs(backend: Backend, params: Array, X: Any, columns: Columns | None) ->
 
 def members_of(params: Any, backend: Backend) -> Array:
     """One parameter vector, or a row for each member. Values that are not finite stay."""
-    size, given = backend.model.n_params, inputs.numeric(params, "params")
+    size, given = backend.model.n_params, arrays.numeric(params, "params")
     if given.shape[-1:] != (size,) or given.ndim > 2 or not given.size:
         raise ValueError(
             f"params must have shape ({size},) or (members, {size}), not {given.shape}"
         )
-    return inputs.cast(given, backend.model.dtype, "params")
+    return arrays.cast(given, backend.model.dtype, "params")
 
 
 def own_rows(X: Array, params: Array, backend: Backend) -> Array:
@@ -57,8 +57,8 @@ def own_rows(X: Array, params: Array, backend: Backend) -> Array:
     if (len(X), X.shape[2]) != (len(params), backend.model.sizes[0]):
         wanted = f"({len(params)}, rows, {backend.model.sizes[0]})"
         raise ValueError(f"X must have shape {wanted} for these members, not {X.shape}")
-    inputs.check_shape(X.shape[1:], X.shape[2], "X", "this network")
-    return X if backend.takes_as_it_is(X) else inputs.cast(X, backend.model.dtype, "X")
+    arrays.check_shape(X.shape[1:], X.shape[2], "X", "this network")
+    return X if backend.takes_as_it_is(X) else arrays.cast(X, backend.model.dtype, "X")
 
 
 def check_out(out: Any, shape: tuple[int, ...]) -> None:
@@ -88,7 +88,7 @@ def member_outputs(
     if forward is None:
         given, params = (params, X), members_of(params, backend)
         if isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 3:
-            X = inputs.numeric(X if columns is None else columns.select(X), "X")
+            X = arrays.numeric(X if columns is None else columns.select(X), "X")
         if type(X) is np.ndarray and X.ndim == 3:
             X = own_rows(X, params, backend)
         elif type(X) is not np.ndarray or not backend.takes_as_it_is(X):
@@ -125,11 +125,11 @@ def backward(
     backend: Backend, params: Array, X: Any, columns: Columns | None, d_outputs: Any
 ) -> tuple[Array, Array]:
     X, single = dense_rows(backend, X, columns)
-    shape, given = (X.shape[0], backend.model.sizes[-1]), inputs.numeric(d_outputs, "d_outputs")
+    shape, given = (X.shape[0], backend.model.sizes[-1]), arrays.numeric(d_outputs, "d_outputs")
     wanted = shape[single:]
     if given.shape != wanted and (*given.shape, 1) != wanted:
         raise ValueError(f"d_outputs must have the outputs' shape {wanted}, not {given.shape}")
-    given = inputs.cast(given, params.dtype, "d_outputs").reshape(shape)
+    given = arrays.cast(given, params.dtype, "d_outputs").reshape(shape)
     if not all(map(math.isfinite, backend.extremes(given))):
         raise NonFiniteError.of("d_outputs", params.dtype)
     gradient, d_inputs = backend.backward(params, X, given)

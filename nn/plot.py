@@ -17,14 +17,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from numbann import arguments, inputs
-from numbann.columns import Columns, labels_of
-from numbann.evolution import EvolutionResult
+from numbann.checks import arguments, arrays
+from numbann.checks.frames import Columns, labels_of
 from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.model import Array
 from numbann.network import Network
-from numbann.search import SearchResult
-from numbann.training import History
+from numbann.searching.evolution import EvolutionResult
+from numbann.searching.search import SearchResult
+from numbann.training.driver import History
 
 __all__ = [
     "decision_boundary",
@@ -77,9 +77,9 @@ def _by_name(model: Any, X: Any) -> Any:
 
 
 def _points(X: ArrayLike) -> Array:
-    points = inputs.numeric(X, "X")
-    inputs.check_shape(points.shape, 2, "X", "a plot")
-    return inputs.finite(points, np.dtype(np.float64), "X", points.shape)
+    points = arrays.numeric(X, "X")
+    arrays.check_shape(points.shape, 2, "X", "a plot")
+    return arrays.finite(points, np.dtype(np.float64), "X", points.shape)
 
 
 def _span(values: Array, limits: Limits) -> tuple[float, float]:
@@ -307,7 +307,7 @@ def predictions(
     if not hasattr(model, "predict_interval"):
         raise TypeError(f"model must be a TabularRegressor, not {model!r}")
     predicted, (low, high) = model.predict(X), model.predict_interval(X, coverage).T
-    true = inputs.finite(y, np.dtype(np.float64), "y", predicted.shape)
+    true = arrays.finite(y, np.dtype(np.float64), "y", predicted.shape)
     held = np.mean((low <= true) & (true <= high))
     label = f"{100 * coverage:g}% intervals, which hold {held:.0%}"
     ax = ax or plt.gca()
@@ -364,7 +364,7 @@ def sliders(
         raise TypeError(f"net must be a Network, not {net!r}")
     if (count := len(net.params)) > MAX_SLIDERS:
         raise ValueError(f"net has {count:,} parameters; the limit for sliders is {MAX_SLIDERS}")
-    bounds = inputs.numeric(ranges, "ranges")
+    bounds = arrays.numeric(ranges, "ranges")
     if bounds.shape not in ((2,), (count, 2)) or not (bounds[..., 0] < bounds[..., 1]).all():
         raise ValueError(f"ranges must be one (low, high) pair or {count}, each with low < high")
     picture = ipywidgets.Image(format="png", layout={"object_fit": "contain"})

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
-from numbann.arguments import flag
+from numbann.checks.arguments import flag
 from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.notice import is_watched
 

@@ -1,5 +1,6 @@
 import configparser
 import gc
+import inspect
 import pickle
 import re
 import shutil
@@ -46,8 +47,13 @@ def test_a_freezer_finds_the_backends_and_estimators_by_their_import_statements(
     finder = ModuleFinder([str(tmp_path)])
     finder.import_hook("numbann")
     wanted = {f"numbann.kernels.{name}.backend" for name in ("cpu.host", "cuda", "reference")}
-    wanted |= {getattr(numbann, name).__module__ for name in numbann.__all__}
-    assert wanted | {"numbann.export"} <= set(finder.modules)
+    for name in numbann.__all__:  # whose `__module__` is only "numbann"
+        owner = getattr(numbann, name)
+        functions = vars(owner).values() if isinstance(owner, type) else [owner]
+        defined_in = {each.__module__ for each in functions if inspect.isfunction(each)}
+        assert defined_in - {"numbann"}
+        wanted |= {module for module in defined_in if module.startswith("numbann.")}
+    assert wanted | {"numbann.files.export"} <= set(finder.modules)
 
 
 def test_nothing_advises_installing_by_the_projects_name():

@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from numbann import arguments
+from numbann.checks import arguments
 from numbann.estimators import validation
 from numbann.estimators.fitting import prepare
 from numbann.estimators.internals import Internals, Link
 from numbann.estimators.parameters import CHECKS, Checker
 from numbann.estimators.problem import Dataset, Extras
-from numbann.importing import OUTPUTS, SKLEARN_NAMES
+from numbann.files.importing import OUTPUTS, SKLEARN_NAMES
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
 from numbann.kernels.model import Array, Model
 from numbann.network import Network
-from numbann.views import Views
+from numbann.parameters import Views
 
 # What a user may assign to `out_activation_`, and a network has only in its hidden layers.
 HIDDEN_ONLY = ACTIVATIONS.keys() - OUTPUTS

@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight, compute_sample_weig
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from numbann import inputs
+from numbann.checks import arrays
 from numbann.estimators import validation
 from numbann.estimators.base import PARAMETERS, BaseMLP
 from numbann.estimators.fitting import Snapshot, prepare
@@ -107,7 +107,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             present = self.classes_[np.unique(y)]
             of_classes = compute_class_weight(self.class_weight, classes=self.classes_, y=present)
             of_rows = of_classes[y[:, 0]]
-        return inputs.row_weights(
+        return arrays.row_weights(
             of_rows if weight is None else of_rows * weight, len(y), "class_weight"
         )
 

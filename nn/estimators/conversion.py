@@ -9,7 +9,7 @@ from skl2onnx import update_registered_converter
 from skl2onnx.common import data_types as types
 from sklearn.base import is_classifier
 
-from numbann.export import Graph, apply
+from numbann.files.export import Graph, apply
 from numbann.kernels.model import Array
 
 # The values that each of a classifier's options may have, its default first.

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from numbann import levenberg_marquardt
 from numbann.estimators.problem import Problem
 from numbann.estimators.stochastic import Stochastic
 from numbann.kernels import steps
 from numbann.kernels.operands import Data
-from numbann.training import train
+from numbann.training import levenberg_marquardt
+from numbann.training.driver import train
 
 DEFAULT_ALPHA = 1e-4  # scikit-learn's, which here takes the estimated penalty as it is
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numbann.arguments import MAX_WIDTH, choice, flag, float_type, integer, number, positive
+from numbann.checks.arguments import MAX_WIDTH, choice, flag, float_type, integer, number, positive
 from numbann.kernels import BACKENDS
 from numbann.kernels.formulas import ACTIVATIONS
 

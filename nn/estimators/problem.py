@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from numbann import inputs
+from numbann.checks import arrays
 from numbann.estimators import validation
 from numbann.estimators.internals import Internals
 from numbann.estimators.scaling import ROBUST_LOSSES, TargetScale, last_layer
@@ -132,7 +132,7 @@ def read_afresh(estimator: Any, dataset: Dataset) -> tuple[Any, Array]:
 def row_weights(estimator: Any, y: Array, given: Any, name: str) -> Array | None:
     if given is not None:
         given = np.full(len(y), given) if np.isscalar(given) else given
-        given = inputs.row_weights(given, len(y), name)
+        given = arrays.row_weights(given, len(y), name)
     weight: Array | None = estimator._weigh(y, given)
     return weight
 
@@ -206,12 +206,12 @@ def operands(
 ) -> Data:
     model = backend.model
     if model.classifies:
-        y = inputs.cast(y, model.dtype, name)
+        y = arrays.cast(y, model.dtype, name)
     else:
         if scale and y.shape[1] == model.sizes[-1]:
             if weight is not None:  # a row of no weight must not overflow
                 y = np.where(weight[:, None] > 0, y, scale.centre)
             y = (y - scale.centre) / scale.unit
-        y = inputs.targets(y, backend, len(y), f"the target {name}")
-    weight = None if weight is None else inputs.rescaled(weight, model.dtype)
-    return Data(inputs.features(X, backend), y, weight)
+        y = arrays.targets(y, backend, len(y), f"the target {name}")
+    weight = None if weight is None else arrays.rescaled(weight, model.dtype)
+    return Data(arrays.features(X, backend), y, weight)

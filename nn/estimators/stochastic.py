@@ -18,7 +18,7 @@ from numbann.kernels import steps
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
 from numbann.kernels.run import Run
-from numbann.training import divergence, train
+from numbann.training.driver import divergence, train
 
 AUTO_BATCH = 200
 SCORE_ROUNDING = 1e-5  # float32 sums of row weights can raise an accuracy by a part of this

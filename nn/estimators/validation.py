@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from numbann import inputs
+from numbann.checks import arrays
 from numbann.kernels.interface import NonFiniteError
 from numbann.kernels.model import Array
 from numbann.kernels.operands import extremes
@@ -49,7 +49,7 @@ def features(estimator: Any, X: Any) -> Any:
     """X for a fitted estimator's network, which checks its values as it reads them."""
     values, names = X, None
     if type(X) is pd.DataFrame:
-        values = inputs.from_pandas(X)
+        values = arrays.from_pandas(X)
         names = None if type(X.columns) is pd.RangeIndex else X.columns.tolist()
     if matches(estimator, values, names):
         return values
@@ -65,14 +65,14 @@ def refuse_missing(values: Any, name: str) -> None:
     elif type(values) is np.ndarray:
         missing = values.dtype.kind in "mMO" and pd.isna(values).any()
     else:
-        missing = inputs.is_masked(values) or inputs.has_nulls(values)
+        missing = arrays.is_masked(values) or arrays.has_nulls(values)
     if missing:
         raise ValueError(f"{name} contains NaN or another missing value")
 
 
 def validated(estimator: Any, X: Any, dtype: Any, reset: bool) -> Any:
     refuse_missing(X, "X")
-    inputs.refuse_times(X, "X")
+    arrays.refuse_times(X, "X")
     return validate_data(
         estimator, X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, reset=reset
     )
@@ -87,7 +87,7 @@ def training_features(estimator: Any, X: Any, dtype: Any, reset: bool) -> Any:
     if not isinstance(X, np.ndarray):
         check_finite(X.data, "X")
         return X
-    X = inputs.cast(X, float_type(X.dtype if dtype is None else dtype), "X")
+    X = arrays.cast(X, float_type(X.dtype if dtype is None else dtype), "X")
     check_finite(X, "X")
     return X
 
@@ -98,7 +98,7 @@ def without_pandas(y: Any) -> Any:
         return y
     refuse_missing(y, "y")
     if len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1:  # one column of dates may be labels
-        inputs.refuse_times(y, "y")
+        arrays.refuse_times(y, "y")
     if isinstance(y, pd.DataFrame) and y.shape[1] > 1:
         return y.to_numpy(np.float64)
     return y.to_numpy() if isinstance(y, (pd.Series, pd.DataFrame)) else y

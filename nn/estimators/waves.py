@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sklearn.utils.parallel import Parallel, delayed
 
-from numbann.arguments import worker_count
+from numbann.checks.arguments import worker_count
 from numbann.estimators.base import BaseMLP
 from numbann.estimators.fitting import Fitting, prepare
 from numbann.estimators.problem import Dataset

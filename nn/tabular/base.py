@@ -13,9 +13,18 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
-from numbann import arguments, storage
-from numbann.columns import find, labels_of, listing, names_of, refuse_duplicates, take, text_labels
-from numbann.inputs import row_weights
+from numbann.checks import arguments
+from numbann.checks.arrays import row_weights
+from numbann.checks.frames import (
+    find,
+    labels_of,
+    listing,
+    names_of,
+    refuse_duplicates,
+    take,
+    text_labels,
+)
+from numbann.files import storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.model import Array, Model
 from numbann.progress import Monitor

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from numbann import arguments
-from numbann.columns import listing
+from numbann.checks import arguments
+from numbann.checks.frames import listing
 from numbann.kernels.model import Array
 from numbann.tabular import labels, targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
@@ -64,6 +64,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
     oof_score_ : float
         The accuracy of `oof_prediction_`.
     """
+
+    __module__ = "numbann"  # where pickles find it
 
     _file_class, _internal = "TabularClassifier", ("_predictor",)
 

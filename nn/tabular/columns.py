@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from numbann.columns import labels_of, listing
+from numbann.checks.frames import labels_of, listing
 from numbann.kernels.model import Array
 from numbann.tabular import cells
 from numbann.tabular.cells import CATEGORY, DATE, NUMBER, NUMERAL

@@ -11,10 +11,10 @@ from numbann.kernels import open_backend, steps
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
 from numbann.kernels.run import Run
-from numbann.optimizers import Cosine
 from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.targets import FLOAT, Task, mean_loss
-from numbann.training import divergence, train
+from numbann.training.driver import divergence, train
+from numbann.training.optimizers import Cosine
 
 SMALLEST_BATCH, LARGEST_BATCH = 32, 128
 FEWEST_BATCHES = 8  # in an epoch, unless they would be below the smallest

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from numbann import arguments, inputs, storage
+from numbann.checks import arguments, arrays
+from numbann.files import storage
 from numbann.kernels.model import Array
 from numbann.tabular import targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
@@ -30,6 +31,8 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
     oof_score_ : float
         The R² of `oof_prediction_`.
     """
+
+    __module__ = "numbann"  # where pickles find it
 
     _file_class, _internal = "TabularRegressor", ("_predictor", "_scale", "_intervals")
 
@@ -71,7 +74,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
             numbers = y.astype(float) if y.dtype.kind in "OUST" else y
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must be numbers, or else use TabularClassifier: {error}") from None
-        return inputs.finite(numbers, np.dtype(float), "y", y.shape), weight
+        return arrays.finite(numbers, np.dtype(float), "y", y.shape), weight
 
     def _task(self, y: Array, weight: Array | None) -> Task:
         y = targets.tamed(y)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from numbann import inputs
+from numbann.checks import arrays
 from numbann.kernels import open_backend
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
 from numbann.kernels.operands import Data
@@ -24,7 +24,7 @@ def lower_triangle(net, X, weight):
     backend = open_backend(net.backend, net.model)
     y = np.zeros((X.shape[0], net.sizes[-1]))
     matrix = backend.gauss_newton(
-        net.params, Data(inputs.features(X, backend, once=True), y, weight)
+        net.params, Data(arrays.features(X, backend, once=True), y, weight)
     )
     assert matrix.dtype == np.float64 and matrix.flags.c_contiguous
     return np.tril(matrix)

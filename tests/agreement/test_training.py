@@ -6,11 +6,12 @@ import pickle
 import numpy as np
 import pytest
 
-from numbann import SGD, Adam, Cosine, inputs
+from numbann import SGD, Adam, Cosine
+from numbann.checks import arrays
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
 from numbann.kernels.run import Run
 from numbann.kernels.steps import ADAM, FINISHED, LOSS, STALLED, VALIDATION_SCORE, Settings
-from numbann.training import train
+from numbann.training.driver import train
 from tests.problems import DTYPES, assert_close, problem, random_problems
 
 SHAPES = {
@@ -237,7 +238,7 @@ def members(backend, scale):
         net, _, X, y, weight = problem(
             backend, layers, rows, seed, seed % 2, output=output, activation="tanh", dtype=dtype
         )
-        data = inputs.training_set(net._backend, X, y, weight)
+        data = arrays.training_set(net._backend, X, y, weight)
         extras = {}
         if "score_base" in settings:
             extras["error_weights"] = -np.arange(1, layers[-1] + 1, dtype=dtype)

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from numbann import SGD, Adam, MLPRegressor, Network, fit_many, inputs
+from numbann import SGD, Adam, MLPRegressor, Network, fit_many
+from numbann.checks import arrays
 from numbann.kernels.cuda import backend as cuda_backend
 from numbann.kernels.cuda import gradient, launch, layout, memory, toolkit, trainer
 from numbann.kernels.cuda.block import STATIC_BYTES
@@ -23,7 +24,7 @@ from numbann.kernels.operands import Data
 from numbann.kernels.reference.train import NumpyTrainer
 from numbann.kernels.run import Run
 from numbann.kernels.steps import DIVERGED, FINISHED, VALIDATION_LOSS, Settings
-from numbann.training import train
+from numbann.training.driver import train
 from tests.agreement import test_training as agreement
 from tests.agreement.test_derivatives import assert_same_backward, assert_same_jacobian
 from tests.agreement.test_populations import assert_same_members, own_rows
@@ -261,7 +262,7 @@ def test_every_layout_fits_the_device_that_it_is_for():
 
 def runs_on(X, y, rates):
     nets = [Network([3, 4, 1], output="identity", backend="cuda", random_state=0) for _ in rates]
-    data = inputs.dataset(nets[0]._backend, X, y, None)
+    data = arrays.dataset(nets[0]._backend, X, y, None)
     pairs = zip(nets, rates, strict=True)
     return [
         Run(net._model, net.params, data, Settings(rate=r, epochs=2, batch_size=4))
@@ -296,7 +297,7 @@ def distinct_runs(count):
     runs = []
     for seed in range(count):
         net, _, X, y, weight = problem("numpy", [2, 1 + seed % 3, 2], 3, seed, True)
-        data = inputs.dataset(net._backend, X, y, weight)
+        data = arrays.dataset(net._backend, X, y, weight)
         training, validation = (data._replace(rows=np.int32(rows)) for rows in ([2, 0], [0, 1]))
         settings = Settings(rate=0.1, watch=VALIDATION_LOSS)
         runs.append(Run(net.model, net.params, training, settings, validation=validation))

@@ -67,7 +67,7 @@ def ctrl_c():
 @pytest.mark.parametrize("screen", [Terminal, Notebook])
 def test_the_bar_appears_after_a_second(method, screen, clock, monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream := screen())
-    monkeypatch.setattr("numbann.search.LARGEST_SLICE", 50)  # enough slices to fill the second
+    monkeypatch.setattr("numbann.searching.search.LARGEST_SLICE", 50)  # slices that fill a second
     seen = []
 
     def tick(_):

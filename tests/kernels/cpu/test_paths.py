@@ -196,7 +196,7 @@ def test_the_last_two_layers_together_change_no_bit(activation, outputs, bias, d
     ("sizes", "rows", "count"), [([4, 60, 60, 2], 700, 400), ([40, 2], 30_000, 60)]
 )
 def test_dropping_candidates_changes_no_improvement(head, sizes, rows, count, monkeypatch):
-    monkeypatch.setattr("numbann.screening.SLICE_WORK", 1)
+    monkeypatch.setattr("numbann.searching.screening.SLICE_WORK", 1)
     settings = {"activation": "tanh", "output": head[0], "loss": head[1], "weighted": count > 99}
     net, _, X, y, weight = problem("cpu", sizes, rows, **settings)
     candidates = net.sample(count, Uniform(-1, 1), random_state=0)

@@ -57,3 +57,20 @@ def test_a_stream_goes_on_from_a_pickle(loss):
 def test_an_old_estimator_gives_its_network_the_column_names():
     model = pickle.loads((FOLDER / "classifier.pickle").read_bytes())
     assert model.network_.feature_names == ("a", "b", "c")
+
+
+def test_settings_and_results_that_a_network_of_0_2_0_was_given():
+    net = pickle.loads(Path(__file__).with_name("network_with_settings.pickle").read_bytes())
+    assert net.settings == [
+        numbann.SGD(0.1, momentum=0.5),
+        numbann.Adam(numbann.Cosine(0.01), l2=0.1),
+        numbann.Uniform(-2, 1),
+        numbann.Normal(0, 3),
+    ]
+    searched, evolved, history = net.results
+    assert searched.loss == searched.improvements.loss[-1] >= evolved.loss >= history.loss[-1]
+
+
+def test_public_classes_are_pickled_by_the_packages_own_name():
+    classes = [each for name in numbann.__all__ if isinstance(each := getattr(numbann, name), type)]
+    assert {each.__module__ for each in classes} == {"numbann"}

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from numbann import Network, TabularClassifier, TabularRegressor
-from tests.nn.damage import arrays_in, each_changed_bit, forget_shapes
+from tests.nn.files.damage import arrays_in, each_changed_bit, forget_shapes
 from tests.nn.tabular.tables import mixed
 
 ODD_TEXT = ["a\0", "a", "\ud800 é😀\n"]

@@ -1,0 +1,1 @@
+"""Checks what users give, and turns it into what the kernels take."""
