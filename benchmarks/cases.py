@@ -55,14 +55,16 @@ class Case:
         return ", ".join(parts)
 
     @property
-    def folds(self):
+    def merges_layers(self):
         identity = self.activation == "identity" and len(self.sizes) > 2
         return identity and self.call not in (*TRAINING_CALLS, "jacobian", "backward")
 
     @property
     def algebra(self):
         """How numbann saves arithmetic that the peers do, for the report."""
-        return ["folded"] * self.folds + ["drops losers early"] * (self.call == "search")
+        return ["merged layers"] * self.merges_layers + ["drops losers early"] * (
+            self.call == "search"
+        )
 
     @property
     def flops(self):

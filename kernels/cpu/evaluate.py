@@ -18,7 +18,7 @@ from numbann.kernels.cpu.passes.candidates import (
     use_candidate,
 )
 from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_targets, score
-from numbann.kernels.cpu.passes.workers import claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import claim_task, end_worker, start_worker
 from numbann.kernels.cpu.vector.draws import Noise
 from numbann.kernels.records import Bytes, Doubles, Reals, record
 
@@ -59,6 +59,7 @@ def evaluate(
                 prepare_group(job, block, center, scale, noise, leader)
                 prepared = leader
             score_group(job, block, center, leader, span * job.span_rows, scores)
+        end_worker(job, block)
     take_means(job, scores, total_weight)
 
 

@@ -4,8 +4,8 @@ from numba import njit, prange
 
 from numbann.kernels.cpu.compiling.decorators import kernel
 from numbann.kernels.cpu.passes.block import Features, Plan, use_data
-from numbann.kernels.cpu.passes.forward import fold, forward_rows
-from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.passes.forward import forward_rows, merge_layers
+from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.records import Bytes, Reals, record
 
 
@@ -30,7 +30,7 @@ def forward(job: ForwardJob, scratch: Bytes, params: Reals, X: Bytes, out: Reals
     plan = job.plan
     for worker in prange(job.workers):
         block = start_worker(job, scratch, worker)
-        folded_member = -1
+        merged_member = -1
         while claim_task(job, block):
             leader, start = (
                 block.task // job.segments * job.group,
@@ -39,7 +39,10 @@ def forward(job: ForwardJob, scratch: Bytes, params: Reals, X: Bytes, out: Reals
             stop = min(start + job.segment_rows, job.rows)
             for member in range(leader, min(leader + job.group, job.members)):
                 use_data(block, plan, job.features, X + member * job.member_bytes, None, None)
-                if member != folded_member:
-                    fold(block, params + member * plan.n_params, block.values + plan.n_values)
-                    folded_member = member
+                if member != merged_member:
+                    merge_layers(
+                        block, params + member * plan.n_params, block.values + plan.n_values
+                    )
+                    merged_member = member
                 forward_rows(block, start, stop, out + member * job.rows * plan.n_outputs)
+        end_worker(job, block)

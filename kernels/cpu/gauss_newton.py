@@ -14,7 +14,7 @@ from numbann.kernels.cpu.passes.backward import loss_gradient, propagate
 from numbann.kernels.cpu.passes.block import Block, Features, Plan, units_at, use_data
 from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_weights
 from numbann.kernels.cpu.passes.jacobian import select_output
-from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.cpu.vector.activations import clear_weightless, scale_lines
 from numbann.kernels.cpu.vector.copying import Rows, fill, load_rows
 from numbann.kernels.cpu.vector.tiles import ADD, Product, View, multiply
@@ -50,6 +50,7 @@ def gauss_newton(
         use_data(block, job.plan, job.features, X, None, weight)
         while claim_task(job, block):
             add_to_band(job, block, params, out)
+        end_worker(job, block)
 
 
 @inlined

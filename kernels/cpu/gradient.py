@@ -5,7 +5,7 @@ from numba import njit, prange
 from numbann.kernels.cpu.compiling.decorators import by_address, kernel
 from numbann.kernels.cpu.passes.backward import sum_gradient
 from numbann.kernels.cpu.passes.block import Block, Features, Plan, use_data
-from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.records import Bytes, Doubles, Reals, record
 
 
@@ -50,6 +50,7 @@ def gradient(
         use_data(block, job.plan, job.features, X, y, weight)
         while claim_task(job, block):
             add_to_shard(job, block, params, gradients, totals, losses, d_inputs)
+        end_worker(job, block)
     take_mean(job, total_weight, gradients, totals, losses)
 
 

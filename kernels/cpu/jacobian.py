@@ -4,9 +4,9 @@ from numba import njit, prange
 
 from numbann.kernels.cpu.compiling.decorators import kernel
 from numbann.kernels.cpu.passes.block import Features, Plan, use_data
-from numbann.kernels.cpu.passes.forward import fold, forward_pass, load_inputs
+from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, merge_layers
 from numbann.kernels.cpu.passes.jacobian import write_jacobian
-from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.records import Bytes, Reals, record
 
 
@@ -28,7 +28,7 @@ def jacobian(job: JacobianJob, scratch: Bytes, params: Reals, X: Bytes, out: Rea
     for worker in prange(job.workers):
         block = start_worker(job, scratch, worker)
         use_data(block, plan, job.features, X, None, None)
-        fold(block, params, None)
+        merge_layers(block, params, None)
         while claim_task(job, block):
             start = block.task * job.segment_rows
             stop = min(start + job.segment_rows, job.rows)
@@ -36,3 +36,4 @@ def jacobian(job: JacobianJob, scratch: Bytes, params: Reals, X: Bytes, out: Rea
                 load_inputs(block, first, stop)
                 forward_pass(block)
                 write_jacobian(block, out + first * plan.n_outputs * plan.layers[0].fan_in)
+        end_worker(job, block)

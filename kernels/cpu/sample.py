@@ -3,7 +3,7 @@
 from numba import njit, prange
 
 from numbann.kernels.cpu.compiling.decorators import kernel
-from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.cpu.vector.draws import Noise, draw, weigh_noise
 from numbann.kernels.cpu.vector.update import scaled_adam
 from numbann.kernels.records import Bytes, Reals, record
@@ -34,6 +34,7 @@ def sample(
             stop = min(first + job.span, job.n_params)
             for k in range(leader, min(leader + job.group, job.candidates)):
                 draw(out + k * job.n_params, center, scale, noise, k, first, stop)
+        end_worker(job, block)
 
 
 @kernel
@@ -57,3 +58,4 @@ def move_center(
             weigh_noise(block.values, noise, weights, job.candidates, first, count)
             mean, square = moments + first, moments + (job.n_params + first)
             scaled_adam(center + first, scale + first, block.values, mean, square, step, count)
+        end_worker(job, block)

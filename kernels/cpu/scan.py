@@ -3,7 +3,7 @@
 from numba import njit, prange
 
 from numbann.kernels.cpu.compiling.decorators import kernel
-from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.cpu.vector.copying import find_extremes
 from numbann.kernels.records import Bytes, Doubles, Reals
 
@@ -19,3 +19,4 @@ def scan(job: Job, scratch: Bytes, values: Reals, count: int, extremes: Doubles)
         while claim_task(job, block):
             first = block.task * SPAN
             find_extremes(values + first, min(SPAN, count - first), extremes + 2 * block.task)
+        end_worker(job, block)

@@ -17,7 +17,7 @@ from numbann.kernels.cpu.passes.candidates import (
     use_candidate,
 )
 from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_targets
-from numbann.kernels.cpu.passes.workers import as_doubles, claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import as_doubles, claim_task, end_worker, start_worker
 from numbann.kernels.cpu.vector.draws import Noise
 from numbann.kernels.cpu.vector.heads import bet_on_losses
 from numbann.kernels.records import Bytes, Indices, Reals, record
@@ -66,6 +66,7 @@ def screen(
             leader = block.task * job.group
             prepare_group(job, block, center, scale, noise, leader)
             screen_group(job, block, center, leader, order, best_total, risk, survives + leader)
+        end_worker(job, block)
 
 
 @by_address

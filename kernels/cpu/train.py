@@ -21,7 +21,7 @@ from numbann.kernels.cpu.passes.phases import (
 )
 from numbann.kernels.cpu.passes.team import help_leader, share_out
 from numbann.kernels.cpu.passes.twister import shuffle
-from numbann.kernels.cpu.passes.workers import Job, claim_task, start_worker
+from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.cpu.vector.atomics import publish
 from numbann.kernels.cpu.vector.draws import stream_key
 from numbann.kernels.generator import DROPOUT
@@ -70,6 +70,7 @@ def train(job: TrainJob, scratch: Bytes, members: Annotated[Any, PointerTo(Membe
                         take_step(member, block, team)
                 if member.state.position == member.settings.rows:
                     end_epoch(member, block, team)
+        end_worker(job, block)
 
 
 @inlined
@@ -85,7 +86,9 @@ def may_go_on(member: Member) -> bool:
 def shuffle_rows(member: Member, block: Block, team: int) -> None:
     """Give a new epoch its order of rows, if the run shuffles."""
     rows = member.settings.rows
-    if member.outputs and member.phase.stage == LEARNING:  # the predicting pass has done it
+    if (
+        member.has_loss_function and member.phase.stage == LEARNING
+    ):  # the predicting pass has done it
         return
     if member.twister:
         shuffle(member.training.order, rows, member.twister)
@@ -157,7 +160,7 @@ def take_step(member: Member, block: Block, team: int) -> None:
     """Update the parameters. If the result is not finite, put the old ones back."""
     phase, size, tasks = member.phase, member.split.plan.n_params, member.split.update_tasks
     member.next_rate += 1
-    if member.outputs:
+    if member.has_loss_function:
         phase.stage = PREDICTING
     if tasks == 1:
         phase.per_task, squared_weights = size, update_task(member, 0, 0, size)
@@ -192,7 +195,7 @@ def validate_chunk(member: Member, block: Block, team: int) -> bool:
 def end_epoch(member: Member, block: Block, team: int) -> None:
     """Validate one chunk. After the last, apply the stopping rules, and keep a new best."""
     split, settings, state = member.split, member.settings, member.state
-    if member.outputs:  # only Python can validate by a loss function
+    if member.has_loss_function:  # only Python can validate by a loss function
         member.budget = 0
         return
     loss = tally = math.nan

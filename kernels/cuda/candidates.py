@@ -1,4 +1,4 @@
-"""Device code: brings a candidate into a block's space, drawn or read, and folds its layers."""
+"""Device code: brings a candidate into a block's space, drawn or read, and merges its layers."""
 
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def load_candidate(space: Any, candidates: Candidates, slots: Indices, member: i
                 )
 
 
-def fold(space: Any, net: Net) -> None:
+def merge_layers(space: Any, net: Net) -> None:
     """Work out the merged layers. A b is one more line of its W."""
     for index in range(net.depth, net.depth + 3 * net.merges, 3):
         first, second = read_layer(net, index), read_layer(net, index + 1)

@@ -1,7 +1,7 @@
 """Device code: the kernel that scores candidates, gives their outputs, or gives them themselves.
 
 An item of work is one member on one chunk of rows. A block takes a run of items, and so draws and
-folds a member once for as many of its chunks as fall to it.
+merges a member once for as many of its chunks as fall to it.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from numbann.kernels.cuda.block import (
     thread,
     wide_block,
 )
-from numbann.kernels.cuda.candidates import Candidates, fold, load_candidate
+from numbann.kernels.cuda.candidates import Candidates, load_candidate, merge_layers
 from numbann.kernels.cuda.heads import output, read_logits, score
 from numbann.kernels.cuda.passes import Dataset, choose_range, forward_pass, no_dropout, row_weight
 from numbann.kernels.cuda.sums import Pair, add_row, add_threads, put_pair
@@ -86,7 +86,7 @@ def evaluate(block: Block, work: Evaluation) -> None:
         if item == first or chunk == 0:
             barrier()
             load_candidate(space, work.candidates, work.slots, member)
-            fold(space, net_of(work))
+            merge_layers(space, net_of(work))
         if work.wanted == PARAMETERS:
             barrier()
             for i in range(thread(), n_params, THREADS):

@@ -17,7 +17,7 @@ from numbann.kernels.cuda.dispatch import activation_code, head_code
 from numbann.kernels.cuda.memory import Buffer
 from numbann.kernels.cuda.table import Dense
 from numbann.kernels.cuda.toolkit import Limits
-from numbann.kernels.folding import Folding, plan_folding
+from numbann.kernels.merging import Merging, plan_merging
 from numbann.kernels.model import Array, Layer, Model
 
 # Tiles to try in shared memory. Under 32 rows, a second block on the processor is not worth it.
@@ -48,7 +48,7 @@ class Layout:
     """Offsets are in quads, and sizes in values."""
 
     model: Model
-    folding: Folding
+    merging: Merging
     tile: int
     training: bool
     wide: bool = False  # the space is in global memory
@@ -56,7 +56,7 @@ class Layout:
 
     @cached_property
     def stored(self) -> list[Layer]:
-        return [*self.model.layers, *(merge.merged for merge in self.folding.merges)]
+        return [*self.model.layers, *(merge.merged for merge in self.merging.merges)]
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -72,7 +72,7 @@ class Layout:
     @cached_property
     def tiles(self) -> list[int]:
         """Offsets of the tiles, and of their end. Evaluation goes to and fro between two."""
-        widths = [self.model.sizes[0], *(layer.fan_out for layer in self.folding.layers)]
+        widths = [self.model.sizes[0], *(layer.fan_out for layer in self.merging.layers)]
         if self.training:
             widths += widths[1:] if self.keeps_logits else widths[1:-1]
         else:
@@ -85,7 +85,7 @@ class Layout:
         return 4 * self.tiles[-1]
 
     def dense(self, layer: Layer, position: int = 0) -> Dense:
-        index, layers, tiles = self.stored.index(layer), self.folding.layers, self.tiles
+        index, layers, tiles = self.stored.index(layer), self.merging.layers, self.tiles
         inputs, outputs = (tiles[i if self.training else i % 2] for i in (position, position + 1))
         own_deltas = self.training and (self.keeps_logits or position < len(layers) - 1)
         return Dense(
@@ -105,8 +105,8 @@ class Layout:
     @cached_property
     def table(self) -> Array:
         """What `table.read_net` reads."""
-        model, merges = self.model, self.folding.merges
-        layers = [self.dense(layer, i) for i, layer in enumerate(self.folding.layers)]
+        model, merges = self.model, self.merging.merges
+        layers = [self.dense(layer, i) for i, layer in enumerate(self.merging.layers)]
         head = head_code(model.output, model.loss)
         net = [len(layers), len(merges), head, model.sizes[0], model.sizes[-1], self.tile]
         net += [odd_quads(self.tile), self.offsets[len(self.stored)], self.offsets[-1]]
@@ -140,13 +140,13 @@ def plan_layout(
     model: Model, rows: int, training: bool, limits: Limits, keeps_logits: bool = False
 ) -> Layout:
     """For blocks that each get `rows` rows: the largest tile that fits, evened out."""
-    folding = Folding((), model.layers, 0) if training else plan_folding(model, rows)
+    merging = Merging((), model.layers, 0) if training else plan_merging(model, rows)
 
     def evened(tile: int, wide: bool = False) -> Layout:
         even = ceiling(rows, ceiling(rows, tile))
         multiple = 16 if even > 16 else 4
         tile = multiple * ceiling(even, multiple)
-        return Layout(model, folding, tile, training, wide, keeps_logits)
+        return Layout(model, merging, tile, training, wide, keeps_logits)
 
     if evened(WIDE_TILE).space >= 2**31:
         raise ValueError(f"a network of sizes {list(model.sizes)} is too large for backend='cuda'")

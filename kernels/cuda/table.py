@@ -1,6 +1,6 @@
 """Device code: reads the table of int32 that describes a network. `layout` writes it.
 
-The table is a `Net`, then its layers, then three layers for each `folding.Merge`.
+The table is a `Net`, then its layers, then three layers for each `merging.Merge`.
 Offsets are into `Block.space`. Offsets and strides are stored in quads (fours of values): that
 tells the compiler that they are aligned.
 """

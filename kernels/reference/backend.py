@@ -25,7 +25,7 @@ class NumpyBackend(Backend):
     def forward(self, params: Array, X: Matrix, out: Array | None = None) -> Array:
         out = self.empty_outputs(params, X) if out is None else out
         model, X = self.model, self._checked(X)
-        params, layers = passes.fold(model, params, X.shape[-2])
+        params, layers = passes.merge_layers(model, params, X.shape[-2])
         for rows in passes.row_chunks(model, X.shape[-2]):
             z = passes.forward_pass(model, params, layers, X[rows] if X.ndim == 2 else X[:, rows])
             out[..., rows, :] = maths.output(model, z).swapaxes(-1, -2)
@@ -36,7 +36,7 @@ class NumpyBackend(Backend):
         model, matrix = self.model, self._checked(data.X)
         loss, right = np.zeros((2, len(candidates)))
         for batch in passes.chunks(len(candidates), model.n_params):
-            params, layers = passes.fold(model, stored(candidates[batch]), data.size)
+            params, layers = passes.merge_layers(model, stored(candidates[batch]), data.size)
             widest = max(layer.fan_out for layer in layers)
             for rows in passes.chunks(data.size, widest, least=256):
                 X, y, weight = gather(data, matrix, rows)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbann.kernels.cost import goes_forwards
-from numbann.kernels.folding import plan_folding
+from numbann.kernels.merging import plan_merging
 from numbann.kernels.model import Array, Layer, Model
 from numbann.kernels.operands import Matrix, Sparse
 from numbann.kernels.reference import maths
@@ -47,19 +47,19 @@ def affine(model: Model, params: Array, layer: Layer, x: Any) -> Array:
     return z
 
 
-def fold(model: Model, params: Array, rows: int) -> tuple[Array, tuple[Layer, ...]]:
+def merge_layers(model: Model, params: Array, rows: int) -> tuple[Array, tuple[Layer, ...]]:
     """Parameters and layers of the same function, with identity layers merged away."""
-    folding = plan_folding(model, rows)
-    if folding.extra:
-        spare = np.empty((*params.shape[:-1], folding.extra), params.dtype)
+    merging = plan_merging(model, rows)
+    if merging.extra:
+        spare = np.empty((*params.shape[:-1], merging.extra), params.dtype)
         params = np.concatenate([params, spare], axis=-1)
-    for first, second, merged in folding.merges:
+    for first, second, merged in merging.merges:
         weights = model.weights(params, first) @ model.weights(params, second)
         model.weights(params, merged)[...] = weights
         if model.bias:
             bias = affine(model, params, second, model.biases(params, first)[..., None])
             model.biases(params, merged)[...] = bias[..., 0]
-    return params, folding.layers
+    return params, merging.layers
 
 
 class Trace(NamedTuple):

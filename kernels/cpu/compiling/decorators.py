@@ -153,6 +153,8 @@ def kernel(dispatcher: Any) -> Kernel:
     """Compile this `@njit(parallel=True)` function on first use, and cache it.
 
     Its other options apply to both forms, and take the place of the defaults here.
+
+    Numba may drop a store through a pointer inside a `prange`, so leave all stores to passes.
     """
     return Kernel(dispatcher)
 

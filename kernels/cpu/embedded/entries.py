@@ -8,7 +8,7 @@ from numbann.kernels.cpu.compiling.routines import inline_routine
 from numbann.kernels.cpu.embedded.memory import free, malloc, overlap, release, reserve
 from numbann.kernels.cpu.passes.block import Block, Plan
 from numbann.kernels.cpu.passes.few_rows import Strided, write_forward
-from numbann.kernels.cpu.passes.forward import fold, forward_pass, forward_rows, load_inputs
+from numbann.kernels.cpu.passes.forward import forward_pass, forward_rows, load_inputs, merge_layers
 from numbann.kernels.cpu.passes.jacobian import write_jacobian
 from numbann.kernels.cpu.passes.workers import as_bytes, as_reals, close_block, open_block
 from numbann.kernels.cpu.vector.copying import itemsize_of
@@ -103,6 +103,7 @@ def use_rows(
 ) -> None:
     """The strides are whole numbers of values: see `methods.in_whole_strides`."""
     block.X = X
+    block.is_sparse = False
     block.load = handle.load_singles if itemsize == 4 else handle.load_doubles
     block.itemsize = itemsize
     block.row_stride = row_stride // itemsize
@@ -159,7 +160,7 @@ def forward_many(
     block.plan = plan
     for member in range(members):
         use_rows(block, handle, X + member * member_stride, row_stride, column_stride, itemsize)
-        fold(block, params + member * plan.n_params, None)
+        merge_layers(block, params + member * plan.n_params, None)
         forward_rows(block, 0, rows, out + member * rows * plan.n_outputs)
     close_block(block)
     release(plan, params, memory)
@@ -191,7 +192,7 @@ def jacobian(
     block = open_block(memory)
     block.plan = plan
     use_rows(block, handle, X, row_stride, column_stride, itemsize)
-    fold(block, handle.params, None)
+    merge_layers(block, handle.params, None)
     for first in range(0, rows, plan.capacity):
         load_inputs(block, first, rows)
         forward_pass(block)

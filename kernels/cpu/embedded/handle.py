@@ -6,15 +6,15 @@ from numbann.kernels.cpu.embedded import entries, methods
 from numbann.kernels.cpu.embedded.memory import STACK_BYTES
 from numbann.kernels.cpu.embedded.network_type import network_type
 from numbann.kernels.cpu.host.launcher import scratch_bytes
-from numbann.kernels.cpu.host.plans import (
+from numbann.kernels.cpu.host.layouts import (
     FEW_OUTPUTS,
     FEW_ROWS,
     JACOBIAN,
     OUTPUTS,
     Use,
     lanes,
-    make_plan,
 )
+from numbann.kernels.cpu.host.plans import make_plan
 from numbann.kernels.cpu.passes.block import Plan
 from numbann.kernels.cpu.vector.copying import load_features
 from numbann.kernels.model import Array, Model
@@ -25,7 +25,7 @@ BLOCK_VECTORS = (4, 2)  # of rows, to try in turn
 
 
 def block_plan(model: Model, purpose: int) -> Plan:
-    """One that fits the stack, if any does. The number of rows is not known, so nothing folds."""
+    """One that fits the stack, if any does. The number of rows is not known, so no layers merge."""
     uses = (Use(purpose, vectors * lanes(model.dtype), sparse=False) for vectors in BLOCK_VECTORS)
     plans = [make_plan(model, use) for use in uses]
     fits = (each for each in plans if scratch_bytes(each.n_values, model.dtype) <= STACK_BYTES)

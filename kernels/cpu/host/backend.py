@@ -15,7 +15,7 @@ from numbann.kernels.cpu.gauss_newton import gauss_newton
 from numbann.kernels.cpu.gradient import gradient
 from numbann.kernels.cpu.host import jobs
 from numbann.kernels.cpu.host.launcher import AnyJob, Launcher
-from numbann.kernels.cpu.host.plans import BACKWARD, TRAINING
+from numbann.kernels.cpu.host.layouts import BACKWARD, TRAINING
 from numbann.kernels.cpu.host.trainer import CpuTrainer
 from numbann.kernels.cpu.jacobian import jacobian
 from numbann.kernels.cpu.sample import SampleJob, move_center, sample

@@ -18,7 +18,7 @@ from numbann.kernels.cpu.forward import ForwardJob
 from numbann.kernels.cpu.gauss_newton import STRIP, GaussNewtonJob
 from numbann.kernels.cpu.gradient import GradientJob
 from numbann.kernels.cpu.host.launcher import scratch_bytes
-from numbann.kernels.cpu.host.plans import (
+from numbann.kernels.cpu.host.layouts import (
     BACKWARD,
     FEW_OUTPUTS,
     FEW_ROWS,
@@ -30,11 +30,10 @@ from numbann.kernels.cpu.host.plans import (
     Use,
     ceil_div,
     is_narrow,
-    is_quicker_in_place,
     line_stride,
-    make_plan,
     round_up,
 )
+from numbann.kernels.cpu.host.plans import is_quicker_in_place, make_plan
 from numbann.kernels.cpu.host.threads import PARALLEL_WORK
 from numbann.kernels.cpu.jacobian import JacobianJob
 from numbann.kernels.cpu.passes.block import NOWHERE, Features, Plan
@@ -44,8 +43,8 @@ from numbann.kernels.cpu.sample import SampleJob
 from numbann.kernels.cpu.screen import ACCOUNT_SIZE, ScreenJob
 from numbann.kernels.cpu.vector.copying import load_features
 from numbann.kernels.cpu.vector.heads import bet_on_losses, head_variant
-from numbann.kernels.folding import plan_folding
 from numbann.kernels.generator import GROUP
+from numbann.kernels.merging import plan_merging
 from numbann.kernels.model import Model
 from numbann.kernels.operands import Matrix, Sparse
 
@@ -105,7 +104,7 @@ def dense_features(real: np.dtype[Any], dtype: np.dtype[Any], strides: tuple[int
 
 def features_of(X: Matrix, real: np.dtype[Any]) -> Features:
     if type(X) is Sparse:
-        return Features(columns=X.columns, starts=X.starts)
+        return Features(is_sparse=True, columns=X.columns, starts=X.starts)
     return dense_features(real, X.dtype, X.strides)
 
 
@@ -132,26 +131,26 @@ def segmented(model: Model, purpose: int, X: Matrix, readers: int) -> tuple[Plan
     `readers` is the number of members that could share a block of X once it is loaded.
     """
     rows, nonzeros = Shape.of(X)
-    layers = plan_folding(model, rows).layers
+    layers = plan_merging(model, rows).layers
     work = rows * row_cost(layers, nonzeros) + READING_COST * model.n_params
     segments = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
     # Rows that would fit one block are still halved if they are work for two threads.
-    in_one_go = -(-rows // 2) if segments > 2 and rows >= 4 else rows
+    in_one_go = ceil_div(rows, 2) if segments > 2 and rows >= 4 else rows
     use = Use(purpose, in_one_go, nonzeros is not None, 0 if purpose == FEW_OUTPUTS else rows)
     if readers == 1 and purpose != FEW_OUTPUTS and is_in_c_order(X, model.dtype):
         use = use._replace(
             in_place=is_quicker_in_place(layers[0], model.dtype, math.prod(X.shape[:-1]))
         )
     plan = make_plan(model, use)
-    return plan, work, round_up(-(-rows // segments), plan.capacity)
+    return plan, work, round_up(ceil_div(rows, segments), plan.capacity)
 
 
 def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
     shape = Shape.of(X)
     are_few = shape.rows <= FEW_ROWS and shape.nonzeros is None
     plan, work, segment_rows = segmented(model, FEW_OUTPUTS if are_few else OUTPUTS, X, 1)
-    segments, group = -(-shape.rows // segment_rows), max(1, LEAST_TASK_WORK // work)
-    tasks = -(-members // group) * segments
+    segments, group = ceil_div(shape.rows, segment_rows), max(1, LEAST_TASK_WORK // work)
+    tasks = ceil_div(members, group) * segments
     return ForwardJob(
         plan=plan,
         features=features_of(X, model.dtype),
@@ -161,7 +160,7 @@ def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
         rows=shape.rows,
         segment_rows=segment_rows,
         segments=segments,
-        **sized(tasks, members * work, plan.n_values + plan.n_folded, model.dtype),
+        **sized(tasks, members * work, plan.n_values + plan.n_merged, model.dtype),
     )
 
 
@@ -169,14 +168,14 @@ def jacobian_job(model: Model, X: Matrix) -> JacobianJob:
     rows, passes = Shape.of(X).rows, 1 + model.sizes[0 if goes_forwards(model) else -1]
     work = rows * passes * row_cost(model.layers)
     segments = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
-    plan = make_plan(model, Use(JACOBIAN, -(-rows // min(2, segments)), sparse=False))
-    segment_rows = round_up(-(-rows // segments), plan.capacity)
+    plan = make_plan(model, Use(JACOBIAN, ceil_div(rows, min(2, segments)), sparse=False))
+    segment_rows = round_up(ceil_div(rows, segments), plan.capacity)
     return JacobianJob(
         plan=plan,
         features=features_of(X, model.dtype),
         rows=rows,
         segment_rows=segment_rows,
-        **sized(-(-rows // segment_rows), work, plan.n_values, model.dtype),
+        **sized(ceil_div(rows, segment_rows), work, plan.n_values, model.dtype),
     )
 
 
@@ -190,15 +189,15 @@ def grouped(
     model: Model, plan: Plan, X: Matrix, candidates: int, draws: bool, most: int
 ) -> dict[str, Any]:
     """The fields of a `CandidatesJob`, with at most this many candidates in a group."""
-    each_bytes = (model.n_params + plan.n_folded) * model.dtype.itemsize
+    each_bytes = (model.n_params + plan.n_merged) * model.dtype.itemsize
     fitting = GROUP_BYTES // each_bytes
     if not draws:
         fitting = max(fitting, min(LEAST_SHARING, SPILLED_GROUP_BYTES // each_bytes))
     group = max(1, min(LARGEST_GROUP, fitting, most, candidates))
-    slot_folded = draws * model.n_params
-    slot_size, slot_first_z = round_up(slot_folded + plan.n_folded, WIDEST_VECTOR), NOWHERE
-    if group >= LEAST_SHARING and plan.rows_in_lanes and is_narrow(plan.layers[0]):
-        slot_size, slot_first_z = slot_size + plan.layers[0].fan_out * plan.unit_stride, slot_size
+    first, slot_merged = plan.layers[0], draws * model.n_params
+    slot_size, slot_first_z = round_up(slot_merged + plan.n_merged, WIDEST_VECTOR), NOWHERE
+    if group >= LEAST_SHARING and plan.rows_in_lanes and is_narrow(first.fan_in, first.fan_out):
+        slot_size, slot_first_z = slot_size + first.fan_out * plan.unit_stride, slot_size
     return {
         "plan": plan,
         "features": features_of(X, model.dtype),
@@ -207,7 +206,7 @@ def grouped(
         "draws": draws,
         "group": group,
         "slot_size": slot_size,
-        "slot_folded": slot_folded,
+        "slot_merged": slot_merged,
         "slot_first_z": slot_first_z,
     }
 
@@ -238,7 +237,7 @@ def evaluate_job(model: Model, X: Matrix, candidates: int, draws: bool) -> Evalu
 def screen_job(
     model: Model, X: Matrix, candidates: int, draws: bool, sampled_rows: int, population: int
 ) -> ScreenJob:
-    """It folds as `evaluate_job` does, so a row has the same z. Its work is the most it can be."""
+    """It merges as `evaluate_job` does, so a row has the same z. Its work is the most it can be."""
     plan, work, _ = segmented(model, SCORES, X, LEAST_SHARING)  # so that X is not read in place
     work = candidates * (work * sampled_rows // X.shape[0] + draws * NOISE_COST * model.n_params)
     fields = grouped(model, plan, X, candidates, draws, candidates // tasks_wanted(work))
@@ -263,7 +262,7 @@ def gauss_newton_job(model: Model, X: Matrix) -> GaussNewtonJob:
     starts = np.minimum(np.rint(columns / STRIP).astype(np.int64), (size - 1) // STRIP) * STRIP
     starts = np.unique(np.append(starts, size))
     bands, chunk_rows = len(starts) - 1, round_up(1 + TASK_WORK // row_work, plan.capacity)
-    tasks = bands * -(-rows // chunk_rows)
+    tasks = bands * ceil_div(rows, chunk_rows)
     values = plan.n_values + STRIP * plan.capacity + size * plan.unit_stride
     return GaussNewtonJob(
         plan=plan,
@@ -279,8 +278,8 @@ def gauss_newton_job(model: Model, X: Matrix) -> GaussNewtonJob:
 def sample_job(model: Model, candidates: int, summed: bool) -> SampleJob:
     """To write candidates, or to add up their noise in scratch."""
     n_params, span = model.n_params, NOISE_SPAN if summed else SAMPLE_SPAN
-    group, spans = candidates if summed else max(1, span // n_params), -(-n_params // span)
-    tasks, work = -(-candidates // group) * spans, NOISE_COST * candidates * n_params
+    group, spans = candidates if summed else max(1, span // n_params), ceil_div(n_params, span)
+    tasks, work = ceil_div(candidates, group) * spans, NOISE_COST * candidates * n_params
     return SampleJob(
         candidates=candidates,
         group=group,
@@ -292,7 +291,7 @@ def sample_job(model: Model, candidates: int, summed: bool) -> SampleJob:
 
 
 def scan_job(count: int, dtype: np.dtype[Any]) -> Job:
-    return Job(**sized(-(-count // scan.SPAN), SCAN_COST * count, 0, dtype))
+    return Job(**sized(ceil_div(count, scan.SPAN), SCAN_COST * count, 0, dtype))
 
 
 def power_of_two_up_to(limit: float) -> int:
@@ -313,7 +312,7 @@ def split_training(
         rows * cost // (GRADIENT_COST * n_params),  # below the others only for sparse rows
     )
     shards = power_of_two_up_to(min(limits))
-    shard_rows = -(-rows // shards)
+    shard_rows = ceil_div(rows, shards)
     plan = make_plan(model, Use(purpose, shard_rows, nonzeros is not None, dropout=dropout))
     update_tasks = power_of_two_up_to(
         min(MOST_TASKS, n_params // UPDATE_PARAMS, max(shards, n_params // CACHED_PARAMS))
@@ -325,7 +324,7 @@ def split_training(
             min(MOST_TASKS, validation.rows * validation_cost // (4 * SHARD_WORK))
         )
         use = Use(
-            VALIDATION, -(-validation.rows // validation_tasks), validation.nonzeros is not None
+            VALIDATION, ceil_div(validation.rows, validation_tasks), validation.nonzeros is not None
         )
         validation_plan = make_plan(model, use)
         validation_chunk_rows = round_up(
@@ -353,9 +352,9 @@ def gradient_job(model: Model, X: Matrix, purpose: int) -> GradientJob:
     shape = Shape.of(X)
     split = split_training(model, purpose, shape, None, False)
     shard_rows = round_up(
-        -(-min(shape.rows, split.chunk_rows) // split.shards), split.plan.row_multiple
+        ceil_div(min(shape.rows, split.chunk_rows), split.shards), split.plan.row_multiple
     )
-    tasks = -(-shape.rows // shard_rows)
+    tasks = ceil_div(shape.rows, shard_rows)
     shards, work = min(split.shards, tasks), 3 * shape.rows * row_cost(model.layers, shape.nonzeros)
     return GradientJob(
         plan=split.plan,

@@ -9,7 +9,7 @@ import numpy as np
 from numbann.kernels.cpu.host import threads
 from numbann.kernels.cpu.host.jobs import Shape, features_of, split_training
 from numbann.kernels.cpu.host.launcher import Launcher, scratch_bytes
-from numbann.kernels.cpu.host.plans import BACKWARD, TRAINING, WIDEST_VECTOR
+from numbann.kernels.cpu.host.layouts import BACKWARD, TRAINING, WIDEST_VECTOR
 from numbann.kernels.cpu.passes.member import (
     AWAITING_LOSS,
     LEARNING,
@@ -88,7 +88,7 @@ def member_of(run: Run) -> Member:
         member.best, member.error_weights = run.best, run.error_weights
     if run.loss_function is not None:
         member.outputs = np.empty((settings.batch_size, model.sizes[-1]), model.dtype)
-        member.phase.stage = PREDICTING
+        member.has_loss_function, member.phase.stage = True, PREDICTING
     return member
 
 

@@ -121,7 +121,7 @@ def backward_pass(block: Block, gradient: Reals, total: Doubles, fresh: bool) ->
     """From the last layer's delta, add to `gradient`, or if it is `fresh`, write it."""
     for index in range(block.plan.depth - 1, -1, -1):
         layer = block.plan.layers[index]
-        if index == 0 and not block.load:
+        if index == 0 and block.is_sparse:
             sparse_weight_gradient(block, gradient, total, fresh)
         else:
             weight_gradient(block, layer, gradient + layer.weights, fresh)
@@ -145,13 +145,13 @@ def sum_gradient(
     if total and fresh:
         for k in range(plan.n_params):
             total[k] = 0
-    spilled_from = 0 if block.load else (first_layer.fan_in + plan.bias) * first_layer.fan_out
+    spilled_from = block.is_sparse * (first_layer.fan_in + plan.bias) * first_layer.fan_out
     loss, blocks = 0.0, 0 if fresh or total else 1  # that `gradient` holds
     while start < stop:
         load_inputs(block, start, stop)
         start += block.count
         load_targets(block)
-        if block.weight and block.load:
+        if block.weight and not block.is_sparse:
             weight = block.values + plan.weight
             clear_weightless(units_at(block, 0), weight, first_layer.fan_in, block.count)
         forward_pass(block)

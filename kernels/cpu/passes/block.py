@@ -2,6 +2,7 @@
 
 A block is some rows of X on their way through every layer, few enough to stay in cache. Its values
 are one matrix of units x rows, in which the inputs and each layer's outputs have their places.
+`host/layouts.py` has a picture.
 """
 
 from typing import Annotated, Any
@@ -12,8 +13,6 @@ from numbann.kernels.cpu.vector.tiles import View
 from numbann.kernels.records import Bytes, Indices, Integers, PointerTo, Reals, Record, record
 
 NOWHERE = -1  # as an offset
-# How a `Fold` is worked out: by either kind of tile, or as a copy of `first` with rows n apart.
-BY_TILES, BY_DOTS, BY_COPY = range(3)
 
 
 @record
@@ -22,8 +21,7 @@ class Dense(Record):
 
     fan_in: int
     fan_out: int
-    weights: int  # the offset of W, which b follows; from `n_params` on, among the folded values
-    weight_stride: int  # from one row of W to the next
+    weights: int  # the offset of W, which b follows; from `n_params` on, among the merged values
     inputs: int  # these three are offsets in the block's values
     outputs: int
     slopes: int  # NOWHERE unless training has to store them
@@ -33,10 +31,10 @@ class Dense(Record):
 
 
 @record
-class Fold(Record):
+class MergeProduct(Record):
     """A matrix to work out from the parameters before the first block: first @ second."""
 
-    method: int
+    by_dots: bool  # for a narrow result
     first: int  # m x k; offsets are as `Dense.weights`
     second: int  # k x n
     result: int
@@ -51,10 +49,10 @@ class Plan(Record):
 
     layers: Annotated[Any, PointerTo(Dense)]
     depth: int
-    folds: Annotated[Any, PointerTo(Fold)]
-    n_folds: int
+    merges: Annotated[Any, PointerTo(MergeProduct)]
+    n_merges: int
     n_params: int
-    n_folded: int  # values that the folds give
+    n_merged: int  # values that the merges give
     bias: bool
     n_outputs: int
     target_columns: int
@@ -90,6 +88,7 @@ class Plan(Record):
 class Features(Record):
     """How to read an X. For a sparse one, the pointer to X is that to its nonzero values."""
 
+    is_sparse: bool = False
     load: int = 0  # the address of the routine for a dense X's dtype
     itemsize: int = 0
     row_stride: int = 0
@@ -108,7 +107,8 @@ class Block(Record):
 
     # The data, and the rows of it that are loaded: `count` from position `first` on.
     X: Bytes
-    load: int  # these six are the `Features`
+    is_sparse: bool  # these seven are the `Features`
+    load: int
     itemsize: int
     row_stride: int
     column_stride: int
@@ -123,7 +123,7 @@ class Block(Record):
 
     # The network's numbers.
     params: Reals
-    folded: Reals
+    merged: Reals
     first_z: Reals  # null, unless the first layer has been done for several candidates at once
 
     d_inputs: Reals  # receives the gradient at the rows of X, unless it is null
@@ -146,6 +146,7 @@ def use_data(
 ) -> None:
     block.plan = plan
     block.X = X
+    block.is_sparse = features.is_sparse
     block.load = features.load
     block.itemsize = features.itemsize
     block.row_stride = features.row_stride
@@ -179,6 +180,6 @@ def logits_of(block: Block) -> Logits:
 
 @inlined
 def locate(block: Block, offset: int) -> Any:
-    """The address of a matrix among the parameters or the folded values."""
+    """The address of a matrix among the parameters or the merged values."""
     n_params = block.plan.n_params
-    return block.params + offset if offset < n_params else block.folded + (offset - n_params)
+    return block.params + offset if offset < n_params else block.merged + (offset - n_params)

@@ -2,7 +2,7 @@
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.passes.block import NOWHERE, Block, Features, Plan, locate, units_at
-from numbann.kernels.cpu.passes.forward import fold
+from numbann.kernels.cpu.passes.forward import merge_layers
 from numbann.kernels.cpu.passes.workers import Job
 from numbann.kernels.cpu.vector.copying import only_if
 from numbann.kernels.cpu.vector.draws import Noise, draw
@@ -21,7 +21,7 @@ class CandidatesJob(Job):
     draws: bool  # the candidates are `center + scale * noise`, or else the rows of `center`
     group: int  # candidates in each
     slot_size: int
-    slot_folded: int  # the offset of its folded values, which follow its draw if it is drawn
+    slot_merged: int  # the offset of its merged values, which follow its draw if it is drawn
     slot_first_z: int  # that of its first layer's z, or NOWHERE if each does its own first layer
 
 
@@ -42,7 +42,7 @@ def use_candidate(
 ) -> None:
     slot = slot_of(job, block, member)
     block.params = slot if job.draws else center + (leader + member) * job.plan.n_params
-    block.folded = slot + job.slot_folded
+    block.merged = slot + job.slot_merged
     if job.slot_first_z != NOWHERE:
         block.first_z = slot + job.slot_first_z
 
@@ -51,13 +51,13 @@ def use_candidate(
 def prepare_group(
     job: CandidatesJob, block: Block, center: Reals, scale: Reals, noise: Noise, leader: int
 ) -> None:
-    """Draw and fold its members."""
+    """Draw and merge its members."""
     for member in range(members_of(job, leader)):
         use_candidate(job, block, center, leader, member)
         if job.draws:
             draw(block.params, center, scale, noise, leader + member, 0, job.plan.n_params)
-        if job.plan.n_folds:
-            fold(block, block.params, block.folded)
+        if job.plan.n_merges:
+            merge_layers(block, block.params, block.merged)
 
 
 @by_address
@@ -72,6 +72,6 @@ def share_first_layer(job: CandidatesJob, block: Block, center: Reals, leader: i
     x, rows = units_at(block, 0), (block.count + plan.row_multiple - 1) & -plan.row_multiple
     for unit in range(layer.fan_out):
         z = View(block.first_z + unit * plan.unit_stride, job.slot_size, 1)  # members x rows
-        weights = View(w + unit, w_stride, layer.weight_stride)  # members x fan_in
-        bias = View(only_if(plan.bias, w + unit + layer.fan_in * layer.weight_stride), w_stride, 0)
+        weights = View(w + unit, w_stride, layer.fan_out)  # members x fan_in
+        bias = View(only_if(plan.bias, w + unit + layer.fan_in * layer.fan_out), w_stride, 0)
         multiply(Product(z, weights, x, members, rows, layer.fan_in, bias, STORE, None))

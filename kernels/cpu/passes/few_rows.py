@@ -8,7 +8,7 @@ from numbann.kernels.cpu.compiling.pointers import Integer
 from numbann.kernels.cpu.compiling.routines import family
 from numbann.kernels.cpu.passes.block import Plan
 from numbann.kernels.cpu.vector import simd
-from numbann.kernels.cpu.vector.few_rows import RowLayer, write_layer
+from numbann.kernels.cpu.vector.few_rows import RowLayer, Weights, write_layer
 from numbann.kernels.cpu.vector.simd import DOUBLE, INDEX, SINGLE, Pointer, Value, Variable, loop
 from numbann.kernels.records import Bytes
 
@@ -56,10 +56,8 @@ def write_forward(
     for index in loop(0, plan.depth):
         layer = plan.layers[index]
         z, x, w = values + layer.outputs, values + layer.inputs, params + layer.weights
-        sizes = layer.fan_out, layer.fan_in, layer.fan_out
-        write_layer(
-            RowLayer(z, x, stride, w, *sizes, plan.bias, layer.rectifies), len(rows), in_order
-        )
+        weights = Weights(w, layer.fan_in, layer.fan_out, plan.bias)
+        write_layer(RowLayer(z, x, stride, weights, layer.rectifies), len(rows), in_order)
         for place in range(len(rows)):
             apply(layer.activation, z + stride * place, layer.fan_out)
 

@@ -2,8 +2,6 @@
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.passes.block import (
-    BY_COPY,
-    BY_DOTS,
     NOWHERE,
     Block,
     Dense,
@@ -24,10 +22,10 @@ from numbann.kernels.cpu.vector.copying import (
     load_rows,
     only_if,
 )
-from numbann.kernels.cpu.vector.few_rows import RowLayer, affine_row
+from numbann.kernels.cpu.vector.few_rows import RowLayer, Weights, affine_row
 from numbann.kernels.cpu.vector.fused import LayerPair, two_layers
 from numbann.kernels.cpu.vector.heads import apply_output, pad_weights, score_logits
-from numbann.kernels.cpu.vector.in_place import FirstLayer, affine_in_place
+from numbann.kernels.cpu.vector.in_place import affine_in_place
 from numbann.kernels.cpu.vector.tiles import (
     RELU,
     STORE,
@@ -40,26 +38,23 @@ from numbann.kernels.records import Reals
 
 
 @by_address
-def fold(block: Block, params: Reals, folded: Reals) -> None:
-    """Use these parameters, and work out their merged layers into `folded`.
+def merge_layers(block: Block, params: Reals, merged: Reals) -> None:
+    """Use these parameters, and work out their merged layers into `merged`.
 
     W and b are one matrix in memory, so a merge is one product, plus the second layer's b.
     """
     plan = block.plan
     block.params = params
-    block.folded = folded
-    for index in range(plan.n_folds):
-        each = plan.folds[index]
+    block.merged = merged
+    for index in range(plan.n_merges):
+        each = plan.merges[index]
         m, k, n = each.m, each.k, each.n
         first, second = (
             View(locate(block, each.first), k, 1),
             View(locate(block, each.second), n, 1),
         )
         result, no_bias = View(locate(block, each.result), n, 1), View(None, 0, 1)
-        if each.method == BY_COPY:
-            copy_exactly(result, first, m, k)
-            continue
-        if each.method == BY_DOTS:
+        if each.by_dots:
             by_column = View(block.values + plan.spare, 1, k)
             copy_exactly(by_column, second, k, n)
             multiply_by_dots(Product(result, first, by_column, m, n, k, no_bias, STORE, None))
@@ -92,7 +87,7 @@ def load_inputs(block: Block, first: int, stop: int) -> None:
     """
     block.first = first
     block.count = min(block.plan.capacity, stop - first)
-    if block.load and not block.plan.affine_in_place:
+    if not (block.is_sparse or block.plan.affine_in_place):
         copy_inputs(block)
 
 
@@ -129,7 +124,7 @@ def sparse_affine(block: Block, layer: Dense, w: Reals, bias: Reals) -> None:
             z[unit] = bias[unit] if bias else 0
         if not (block.weight and block.weight[row] == 0):  # see `clear_weightless`
             for entry in range(block.starts[row], block.starts[row + 1]):
-                value, w_row = values[entry], w + block.columns[entry] * layer.weight_stride
+                value, w_row = values[entry], w + block.columns[entry] * fan_out
                 for unit in range(fan_out):
                     z[unit] += value * w_row[unit]
 
@@ -139,9 +134,7 @@ def first_in_place(block: Block, layer: Dense, w: Reals) -> None:
     """Only z is transposed. It is not finite if a value of X is not, and only then is X checked."""
     plan, rows, fan_out = block.plan, block.count, layer.fan_out
     X, z = as_reals(block.X) + block.first * layer.fan_in, block.values + plan.spare
-    affine_in_place(
-        plan.affine_in_place, FirstLayer(z, X, rows, w, layer.fan_in, fan_out, plan.bias)
-    )
+    affine_in_place(plan.affine_in_place, z, X, rows, Weights(w, layer.fan_in, fan_out, plan.bias))
     stride, h = (fan_out + lanes_of(z) - 1) & -lanes_of(z), units_at(block, layer.outputs)
     if load_features(block.load, h, as_bytes(z), stride, 1, Rows(None, 0, rows, 0), fan_out):
         copy_inputs(block)
@@ -168,19 +161,17 @@ def forward_pass(block: Block) -> None:
     for index in range(plan.depth - 2 if plan.two_layers else plan.depth):
         layer = plan.layers[index]
         fan_in, fan_out, h = layer.fan_in, layer.fan_out, units_at(block, layer.outputs)
-        w = View(locate(block, layer.weights), 1, layer.weight_stride)
-        bias = View(only_if(plan.bias, w.at + fan_in * layer.weight_stride), 1, 0)
+        w = View(locate(block, layer.weights), 1, fan_out)
+        bias = View(only_if(plan.bias, w.at + fan_in * fan_out), 1, 0)
         if index == 0 and block.first_z:
             copy_exactly(h, View(block.first_z, plan.unit_stride, 1), fan_out, padded_rows)
-        elif index == 0 and not block.load:
+        elif index == 0 and block.is_sparse:
             sparse_affine(block, layer, w.at, bias.at)
         elif index == 0 and plan.affine_in_place:
             first_in_place(block, layer, w.at)
         elif rows == 1 and not plan.rows_in_lanes:
-            inputs, stride = block.values + layer.inputs, layer.weight_stride
-            affine_row(
-                RowLayer(h.at, inputs, 0, w.at, stride, fan_in, fan_out, plan.bias, layer.rectifies)
-            )
+            weights = Weights(w.at, fan_in, fan_out, plan.bias)
+            affine_row(RowLayer(h.at, block.values + layer.inputs, 0, weights, layer.rectifies))
         else:
             x, finish = units_at(block, layer.inputs), RELU if layer.rectifies else STORE
             multiply(Product(h, w, x, fan_out, padded_rows, fan_in, bias, finish, None))

@@ -93,6 +93,7 @@ class Member(Record):
     training: Dataset
     params: Reals
     vectors: Reals  # the two moments and then each shard's gradient, `shard_stride` apart
+    has_loss_function: bool = False
 
     # These are null if the run has no use for them.
     totals: Doubles = None  # shards x `shard_stride`

@@ -91,14 +91,18 @@ def start_worker(job: Job, scratch: Bytes, worker: int) -> Block:
 
 @by_address
 def claim_task(job: Job, block: Block) -> bool:
-    """Put the next task that nobody has in `block.task`. If there is none, the worker ends."""
+    """Put the next task that nobody has in `block.task`, and return whether there was one."""
     block.task = fetch_add(field(job, "next_task"), 1)
-    if block.task < (job.stop_task or job.tasks):
-        block.tasks_done += 1
-        return True
+    is_task: bool = block.task < (job.stop_task or job.tasks)
+    block.tasks_done += is_task
+    return is_task
+
+
+@by_address
+def end_worker(job: Job, block: Block) -> None:
+    """Report to the job, and give the thread its floating-point mode back."""
     if block.faults:
         fetch_add(field(job, "faults"), block.faults)
     if block.tasks_done == 0:
         fetch_add(field(job, "idle_workers"), 1)
     close_block(block)
-    return False

@@ -5,6 +5,7 @@ others. That is one long chain of operations. A loop that waits for each result 
 fast on several interleaved chains, which round differently.
 """
 
+from collections.abc import Callable
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -24,66 +25,89 @@ ELEMENTWISE = formulas.ACTIVATIONS | {
 }
 
 
+class Weights(NamedTuple):
+    at: Reals  # W, fan_in x fan_out
+    fan_in: Integer
+    fan_out: Integer
+    bias: Integer  # whether b follows W
+
+
 class RowLayer(NamedTuple):
     """z = x @ W + b, or its ReLU. Each row of z is padded to whole vectors."""
 
     z: Reals
     x: Reals
     row_stride: Integer  # of both
-    w: Reals
-    weight_stride: Integer
-    fan_in: Integer
-    fan_out: Integer
-    bias: Integer  # whether b follows W
+    w: Weights
     rectifies: Integer
+
+
+def row_tile(
+    w: Weights,
+    rows: list[Pointer],
+    first: Value | int,
+    masks: list[Any],
+    *,
+    chains: int = 1,
+    terms: int = 1,
+    before_terms: Callable[[Value, int], None] = lambda first, count: None,
+) -> dict[tuple[int, int], Value]:
+    """x @ W + b by row and by vector, with a vector for each mask, from unit `first` on.
+
+    A turn of the loop adds this many `terms`, which go to the `chains` of sums in turn.
+    """
+    kind, lanes = w.at.kind, w.at.lanes
+    places = [*product(range(len(rows)), range(len(masks)))]  # a chain has a sum for each
+
+    def row_of_w(k: Value) -> list[Value]:
+        start = w.at + (k * w.fan_out + first)
+        return [(start + part * lanes).load(lanes, mask) for part, mask in enumerate(masks)]
+
+    def add_terms(k: Value, count: int) -> None:
+        before_terms(k, count)
+        for offset in range(count):
+            weights = row_of_w(k + offset)
+            for total, (row, part) in zip(sums[offset % chains], places, strict=True):
+                total.value += rows[row][k + offset] * weights[part]
+
+    sums = [[Variable(constant(0, kind, lanes)) for _ in places] for _ in range(chains)]
+    done = Variable(simd.index(0))
+    with simd.when(w.bias != 0):
+        bias = row_of_w(w.fan_in)
+        for total, (_, part) in zip(sums[0], places, strict=True):
+            total.value = bias[part]
+    if terms > 1:
+        with simd.when(w.fan_in >= 2 * terms):
+            for k in spans(done, w.fan_in, terms):
+                add_terms(k, terms)
+            for place, total in enumerate(sums[0]):
+                total.value = simd.pairwise_sum([chain[place].value for chain in sums])
+    for k in loop(done.value, w.fan_in):
+        add_terms(k, 1)
+    return {place: total.value for place, total in zip(places, sums[0], strict=True)}
 
 
 def add_up(p: RowLayer, first: Value, width: int, mask: Any, rows: int, in_order: bool) -> None:
     """Write `width` vectors of each row of z, from unit `first` on."""
-    kind, lanes = p.z.kind, p.z.lanes
-    places = [*product(range(rows), range(width))]  # a chain has a sum for each
-
-    def row_of_w(k: Value) -> list[Value]:
-        start = p.w + (k * p.weight_stride + first)
-        return [(start + part * lanes).load(lanes, mask) for part in range(width)]
-
-    def add_term(chain: list[Variable], k: Value) -> None:
-        weights = row_of_w(k)
-        for total, (row, part) in zip(chain, places, strict=True):
-            total.value += p.x[p.row_stride * row + k] * weights[part]
-
-    count = 1 if in_order else min(MOST_CHAINS, IN_FLIGHT // width)
-    chains = [[Variable(constant(0, kind, lanes)) for _ in places] for _ in range(count)]
-    sums, done = chains[0], Variable(simd.index(0))
-    with simd.when(p.bias != 0):
-        bias = row_of_w(p.fan_in)
-        for total, (_, part) in zip(sums, places, strict=True):
-            total.value = bias[part]
-    if count > 1:
-        with simd.when(p.fan_in >= 2 * count):
-            for k in spans(done, p.fan_in, count):
-                for offset, chain in enumerate(chains):
-                    add_term(chain, k + offset)
-            for place, total in enumerate(sums):
-                total.value = simd.pairwise_sum([chain[place].value for chain in chains])
-    for k in loop(done.value, p.fan_in):
-        add_term(sums, k)
-    for total, (row, part) in zip(sums, places, strict=True):
-        z = select(p.rectifies != 0, bound(kind, formulas.relu)(total.value), total.value)
-        (p.z + (p.row_stride * row + first + part * lanes)).store(z)
+    chains = 1 if in_order else min(MOST_CHAINS, IN_FLIGHT // width)
+    starts = [p.x + p.row_stride * row for row in range(rows)]
+    tile = row_tile(p.w, starts, first, [mask] * width, chains=chains, terms=chains)
+    for (row, part), total in tile.items():
+        z = select(p.rectifies != 0, bound(p.z.kind, formulas.relu)(total), total)
+        (p.z + (p.row_stride * row + first + part * p.z.lanes)).store(z)
 
 
 def write_layer(p: RowLayer, rows: int, in_order: bool) -> None:
     lanes, done = p.z.lanes, Variable(simd.index(0))
     widest, *others = (width for width in WIDTHS if 2 * rows * width <= target.REGISTERS)
-    for first in spans(done, p.fan_out, widest * lanes):
+    for first in spans(done, p.w.fan_out, widest * lanes):
         add_up(p, first, widest, None, rows, in_order)
     for width in others:
-        with simd.when(p.fan_out - done.value >= width * lanes):
+        with simd.when(p.w.fan_out - done.value >= width * lanes):
             add_up(p, done.value, width, None, rows, in_order)
             done.value += width * lanes
-    with simd.when(done.value < p.fan_out):
-        add_up(p, done.value, 1, simd.first_lanes(p.fan_out - done.value, lanes), rows, in_order)
+    with simd.when(done.value < p.w.fan_out):
+        add_up(p, done.value, 1, simd.first_lanes(p.w.fan_out - done.value, lanes), rows, in_order)
 
 
 @routine

@@ -147,8 +147,8 @@ def test_extreme_logits_on_many_rows(outputs):
     [
         ([40, 1], "relu", 700),  # members share the tiles of a narrow first layer
         ([200, 3, 5], "relu", 77),
-        ([33, 40, 2], "identity", 300),  # ... also of one that folding made
-        ([33, 512, 3], "tanh", 600),  # a W whose rows would share cache sets is copied
+        ([33, 40, 2], "identity", 300),  # ... also of one that merging made
+        ([33, 512, 3], "tanh", 600),  # a W whose rows share cache sets
         ([300, 290, 100], "relu", 13),  # wide layers fill the lanes better than these rows
     ],
 )

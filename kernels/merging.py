@@ -13,7 +13,7 @@ class Merge(NamedTuple):
     merged: Layer
 
 
-class Folding(NamedTuple):
+class Merging(NamedTuple):
     """Offsets from the model's `n_params` up lie in `extra` more values after the parameters."""
 
     merges: tuple[Merge, ...]
@@ -21,7 +21,7 @@ class Folding(NamedTuple):
     extra: int
 
 
-def plan_folding(model: Model, rows: int) -> Folding:
+def plan_merging(model: Model, rows: int) -> Merging:
     """Merge the pair that saves most work on this many rows, until no pair saves any."""
 
     def saving(pair: int) -> int:
@@ -35,7 +35,7 @@ def plan_folding(model: Model, rows: int) -> Folding:
         pairs = [i for i, layer in enumerate(layers[:-1]) if layer.activation == "identity"]
         best = max(pairs, key=saving, default=None)
         if best is None or saving(best) <= 0:
-            return Folding(tuple(merges), tuple(layers), end - model.n_params)
+            return Merging(tuple(merges), tuple(layers), end - model.n_params)
         first, second = layers[best : best + 2]
         merged = Layer(first.fan_in, second.fan_out, end, second.activation)
         merges.append(Merge(first, second, merged))

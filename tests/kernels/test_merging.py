@@ -1,7 +1,7 @@
 import pytest
 
 from numbann import Network
-from numbann.kernels.folding import plan_folding
+from numbann.kernels.merging import plan_merging
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,6 @@ from numbann.kernels.folding import plan_folding
     ],
 )
 def test_layers_merge_from_the_narrow_end_when_it_pays(sizes, activation, rows, merges, left):
-    folding = plan_folding(Network(sizes, activation)._model, rows)
-    assert [merge.merged[:2] for merge in folding.merges] == merges
-    assert [layer[:2] for layer in folding.layers] == left
+    merging = plan_merging(Network(sizes, activation)._model, rows)
+    assert [merge.merged[:2] for merge in merging.merges] == merges
+    assert [layer[:2] for layer in merging.layers] == left
