@@ -18,7 +18,7 @@ from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
 from numbann.kernels.run import Run
 from numbann.kernels.steps import VALIDATION_LOSS
-from numbann.outputs import backward, jacobian, member_outputs, outputs
+from numbann.outputs import backward, jacobian, member_outputs, one_vector, outputs
 from numbann.parameters import ParameterVector, Views
 from numbann.progress import Callback, Monitor
 from numbann.searching import distributions, evolution, fitness_evolution, search
@@ -323,13 +323,31 @@ class Network:
         params = self._params if params is None else params
         return member_outputs(self._backend, params, X, self._columns, out)
 
-    def jacobian(self, X: ArrayLike) -> Array:
-        """The derivatives of `forward`: (rows x) outputs x inputs. It also works inside `@njit`."""
-        return jacobian(self._backend, self._params, X, self._columns)
+    def _vector_of(self, params: ArrayLike | None) -> Array:
+        return self._params if params is None else one_vector(params, self._backend)
 
-    def backward(self, X: ArrayLike, d_outputs: ArrayLike) -> tuple[Array, Array]:
-        """The gradients of ``sum(d_outputs * forward(X))``, shaped as `params` and as `X`."""
-        return backward(self._backend, self._params, X, self._columns, d_outputs)
+    def jacobian(
+        self, X: ArrayLike, params: ArrayLike | None = None, out: Array | None = None
+    ) -> Array:
+        """The derivatives of `forward`: (rows x) outputs x inputs. It also works inside `@njit`.
+
+        `params` and `out` are as `forward` has them, but `params` is one vector.
+        """
+        return jacobian(self._backend, self._vector_of(params), X, self._columns, out)
+
+    def backward(
+        self,
+        X: ArrayLike,
+        d_outputs: ArrayLike,
+        params: ArrayLike | None = None,
+        out: tuple[Array, Array] | None = None,
+    ) -> tuple[Array, Array]:
+        """The gradients of ``sum(d_outputs * forward(X))``, shaped as `params` and as `X`.
+
+        `params` is one vector to use in the place of the network's own, and `out` a pair of arrays
+        that receive the result. This also works inside `@njit`.
+        """
+        return backward(self._backend, self._vector_of(params), X, self._columns, d_outputs, out)
 
     def logits(self, X: ArrayLike) -> Array:
         """The last layer's values before the output function, shaped as those of `forward`."""

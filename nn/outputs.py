@@ -113,16 +113,28 @@ def dense_rows(backend: Backend, X: Any, columns: Columns | None) -> tuple[Matri
     return rows_or_row(backend, X.toarray() if hasattr(type(X), "tocsr") else X, columns)
 
 
-def jacobian(backend: Backend, params: Array, X: Any, columns: Columns | None) -> Array:
+def one_vector(params: Any, backend: Backend) -> Array:
+    given, wanted = arrays.numeric(params, "params"), (backend.model.n_params,)
+    if given.shape != wanted:
+        raise ValueError(f"params must have shape {wanted}, not {given.shape}")
+    return members_of(given, backend)
+
+
+def jacobian(backend: Backend, params: Array, X: Any, columns: Columns | None, out: Any) -> Array:
     if type(X) is np.ndarray and X.ndim <= 2 and backend.takes_as_it_is(X):
-        return backend.jacobian(params, X)
-    X, single = dense_rows(backend, X, columns)
-    result = backend.jacobian(params, X)
-    return result[0] if single else result
+        result = backend.jacobian(params, X)
+    else:
+        X, single = dense_rows(backend, X, columns)
+        result = backend.jacobian(params, X)[0 if single else ...]
+    if out is None:
+        return result
+    check_out(out, result.shape)
+    out[...] = result
+    return out  # type: ignore[no-any-return]
 
 
 def backward(
-    backend: Backend, params: Array, X: Any, columns: Columns | None, d_outputs: Any
+    backend: Backend, params: Array, X: Any, columns: Columns | None, d_outputs: Any, out: Any
 ) -> tuple[Array, Array]:
     X, single = dense_rows(backend, X, columns)
     shape, given = (X.shape[0], backend.model.sizes[-1]), arrays.numeric(d_outputs, "d_outputs")
@@ -133,4 +145,12 @@ def backward(
     if not all(map(math.isfinite, backend.extremes(given))):
         raise NonFiniteError.of("d_outputs", params.dtype)
     gradient, d_inputs = backend.backward(params, X, given)
-    return gradient, d_inputs[0] if single else d_inputs
+    result = gradient, d_inputs[0] if single else d_inputs
+    if out is None:
+        return result
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        raise TypeError("out must be a pair of arrays, shaped as params and X")
+    for part, values in zip(out, result, strict=True):  # both, before either is written
+        check_out(part, values.shape)
+    out[0][...], out[1][...] = result
+    return out[0], out[1]

@@ -91,3 +91,26 @@ def test_values_that_are_not_finite_are_refused(backend, scale, bad):
         net.jacobian(X)
     with pytest.raises(ValueError, match="X contains NaN"):
         net.backward(X, np.ones((len(X), 2)))
+
+
+def test_given_params_and_out(backend):
+    net, reference, X, *_ = problem(backend, [3, 5, 2], 7, activation="tanh", dtype="float64")
+    reference.params = params = reference.sample(1)[0]
+    for rows in X, X[0]:
+        d_outputs = np.sin(rows[..., :2])
+        out = np.empty(len(params)), np.empty(rows.shape)
+        found = net.backward(rows, d_outputs, params, out)
+        for part, given, wanted in zip(
+            found, out, reference.backward(rows, d_outputs), strict=True
+        ):
+            assert part is given
+            assert_close(part, wanted, "float64")
+        matrices = np.empty((*rows.shape[:-1], 2, 3))
+        assert net.jacobian(rows, params, matrices) is matrices
+        assert_close(matrices, reference.jacobian(rows), "float64")
+    with pytest.raises(ValueError, match="params must have shape"):
+        net.jacobian(X, [params, params])
+    with pytest.raises(ValueError, match="out must have shape"):
+        net.backward(X, X[:, :2], out=out)
+    with pytest.raises(TypeError, match="out must be a pair"):
+        net.backward(X, X[:, :2], out=out[0])

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast, get_type_hints
 
 import numpy as np
 from llvmlite import binding
-from numba import from_dtype, njit
+from numba import from_dtype, njit, types
 from numba.core import cgutils, event
 from numba.extending import intrinsic, register_jitable
 
@@ -47,6 +47,14 @@ def compile_function(function: Any, label: str, signature: Any, **options: Any) 
 def with_globals(function: Any, names: dict[str, Any]) -> Any:
     """A copy that sees these names. Unlike a closure's variables, they do not defeat the cache."""
     return FunctionType(function.__code__, function.__globals__ | names)
+
+
+def converted(context: Any, code: Any, value: Any, given: Any, wanted: Any) -> Any:
+    """An argument as the callee declares it. Numba itself makes no named tuple from a plain one."""
+    if not isinstance(wanted, types.BaseTuple):
+        return context.cast(code, value, given, wanted)
+    parts = zip(cgutils.unpack_tuple(code, value), given, wanted, strict=True)
+    return context.make_tuple(code, wanted, [converted(context, code, *part) for part in parts])
 
 
 class Compiled:
@@ -117,7 +125,7 @@ class Pass(Compiled):
 
         def emit_call(context: Any, code: Any, given: Any, arguments: Any) -> Any:
             triples = zip(arguments, given.args, kinds, strict=True)
-            values = [context.cast(code, *triple) for triple in triples]
+            values = [converted(context, code, *triple) for triple in triples]
             callee = find(code, context.call_conv.get_function_type(result, kinds), values)
             return context.call_conv.call_function(code, callee, result, kinds, values)[1]
 

@@ -5,22 +5,35 @@ Strides are in bytes, as NumPy's are. An entry returns DONE, or the key of one o
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.compiling.routines import inline_routine
-from numbann.kernels.cpu.embedded.memory import free, malloc, overlap, release, reserve
+from numbann.kernels.cpu.embedded.memory import (
+    Operand,
+    has_whole_strides,
+    is_packed,
+    may_overlap,
+    packed,
+    read_from,
+    release,
+    reserve,
+    size_of,
+    write_back,
+)
+from numbann.kernels.cpu.passes.backward import LONGEST_SUM, sum_gradient
 from numbann.kernels.cpu.passes.block import Block, Plan
 from numbann.kernels.cpu.passes.few_rows import Strided, write_forward
-from numbann.kernels.cpu.passes.forward import forward_pass, forward_rows, load_inputs, merge_layers
+from numbann.kernels.cpu.passes.forward import forward_pass, forward_rows, load_inputs
 from numbann.kernels.cpu.passes.jacobian import write_jacobian
-from numbann.kernels.cpu.passes.workers import as_bytes, as_reals, close_block, open_block
-from numbann.kernels.cpu.vector.copying import itemsize_of
+from numbann.kernels.cpu.passes.workers import as_doubles, as_reals, close_block, open_block
+from numbann.kernels.cpu.vector.copying import itemsize_of, only_if
 from numbann.kernels.cpu.vector.simd import Pointer
 from numbann.kernels.records import Bytes, Integers, Reals, Record, record
 
-DONE, WRONG_X, WRONG_PARAMS, WRONG_OUT, WRONG_MEMBERS, NO_MEMORY = range(6)
+DONE, WRONG_X, WRONG_PARAMS, WRONG_OUT, WRONG_MEMBERS, WRONG_D_OUTPUTS, NO_MEMORY = range(7)
 ERRORS = {
     WRONG_X: ValueError("X must have net.sizes[0] values in each row"),
     WRONG_PARAMS: ValueError("params must have as many values as net.params, for each member"),
-    WRONG_OUT: ValueError("out must have the shape of the result: (members x) (rows x) outputs"),
+    WRONG_OUT: ValueError("out must have the shape of the result"),
     WRONG_MEMBERS: ValueError("X must have rows for each member of params"),
+    WRONG_D_OUTPUTS: ValueError("d_outputs must have the shape of the outputs"),
     NO_MEMORY: MemoryError("no memory for the network's layers"),
 }
 
@@ -32,6 +45,7 @@ class Handle(Record):
     forward_one: int  # the addresses of the entries
     forward_many: int
     jacobian: int
+    backward: int
 
     params: Reals
     n_params: int
@@ -48,6 +62,8 @@ class Handle(Record):
     block_plan: Plan
     row_jacobian_plan: Plan
     block_jacobian_plan: Plan
+    row_backward_plan: Plan
+    block_backward_plan: Plan
 
 
 @inline_routine
@@ -83,7 +99,7 @@ def forward_one(
     if error:
         return error
     plan, params = handle.row_plan, params if params else handle.params
-    memory = reserve(plan, params)
+    memory = reserve(plan.n_values, params)
     if not memory:
         return NO_MEMORY
     forward_in(
@@ -93,110 +109,140 @@ def forward_one(
         Strided(x, 0, x_stride, x_itemsize),
         Strided(out, 0, out_stride, out_itemsize),
     )
-    release(plan, params, memory)
+    release(plan.n_values, params, memory)
     return DONE
 
 
 @inlined
-def use_rows(
-    block: Block, handle: Handle, X: Bytes, row_stride: int, column_stride: int, itemsize: int
-) -> None:
-    """The strides are whole numbers of values: see `methods.in_whole_strides`."""
-    block.X = X
+def room_for_rows(X: Operand) -> int:
+    """For a packed copy, if the passes need one."""
+    return 0 if has_whole_strides(X) else size_of(X)
+
+
+@by_address
+def room_for_result(out: Operand, X: Operand, params: Reals, n_values: int) -> int:
+    """For keeping it apart until the arguments have been read, unless it can go straight out."""
+    overlaps = may_overlap(out, X) or may_overlap(out, packed(params, 1, 1, n_values))
+    return 0 if is_packed(out, params) and not overlaps else size_of(out)
+
+
+@inlined
+def use_rows(block: Block, handle: Handle, X: Operand, member: int, params: Reals) -> None:
+    block.params = params
+    block.X = X.at + member * X.member_stride
     block.is_sparse = False
-    block.load = handle.load_singles if itemsize == 4 else handle.load_doubles
-    block.itemsize = itemsize
-    block.row_stride = row_stride // itemsize
-    block.column_stride = column_stride // itemsize
+    block.load = handle.load_singles if X.itemsize == 4 else handle.load_doubles
+    block.itemsize = X.itemsize
+    shift = 2 if X.itemsize == 4 else 3  # a division would outlast a small layer
+    block.row_stride = X.row_stride >> shift
+    block.column_stride = X.column_stride >> shift
+
+
+@by_address
+def write_result(
+    handle: Handle, plan: Plan, params: Reals, members: int, X: Operand, out: Operand, derives: bool
+) -> int:
+    """Write each member's outputs, or if it `derives`, the one member's Jacobian."""
+    x_room, out_room = room_for_rows(X), room_for_result(out, X, params, members * plan.n_params)
+    values = plan.n_values + x_room + out_room
+    memory = reserve(values, params)
+    if not memory:
+        return NO_MEMORY
+    block = open_block(memory)
+    block.plan = plan
+    X = read_from(X, x_room, block.values + plan.n_values)
+    result = block.values + (plan.n_values + x_room) if out_room else as_reals(out.at)
+    for member in range(members):
+        use_rows(block, handle, X, member if X.members > 1 else 0, params + member * plan.n_params)
+        if derives:
+            for first in range(0, X.rows, plan.capacity):
+                load_inputs(block, first, X.rows)
+                forward_pass(block)
+                write_jacobian(block, result + first * plan.n_outputs * X.columns)
+        else:
+            forward_rows(block, 0, X.rows, result + member * X.rows * plan.n_outputs)
+    write_back(out, out_room, result)
+    close_block(block)
+    release(values, params, memory)
+    return DONE
 
 
 @by_address
 def forward_many(
     handle: Handle,
     params: Reals,
-    members: int,
     n_params: int,
-    X: Bytes,
-    x_members: int,
-    rows: int,
-    inputs: int,
-    member_stride: int,
-    row_stride: int,
-    column_stride: int,
-    itemsize: int,
-    result: Bytes,
-    result_fits: bool,
+    members: int,
+    X: Operand,
+    x_fits: bool,
+    out: Operand,
+    out_fits: bool,
 ) -> int:
-    """`result` is members x rows x outputs, in the network's dtype."""
-    error = size_error(handle, inputs, params, n_params, result_fits)
-    if error:
-        return error
-    if x_members != members:
-        return WRONG_MEMBERS
-    plan = handle.row_plan if rows == 1 else handle.few_rows_plan
-    if rows >= handle.block_rows:
+    error = size_error(handle, X.columns, params, n_params, out_fits)
+    if error or not x_fits:
+        return error or WRONG_MEMBERS
+    plan = handle.row_plan if X.rows == 1 else handle.few_rows_plan
+    if X.rows >= handle.block_rows:
         plan = handle.block_plan
-    params = params if params else handle.params
-
-    # A result that overlaps the arguments is kept apart until they have all been read.
-    size = members * rows * plan.n_outputs * itemsize_of(params)
-    reaches = (members - 1) * member_stride, (rows - 1) * row_stride, (inputs - 1) * column_stride
-    x_start = min(reaches[0], 0) + min(reaches[1], 0) + min(reaches[2], 0)
-    x_size = abs(reaches[0]) + abs(reaches[1]) + abs(reaches[2]) + itemsize
-    params_size = members * plan.n_params * itemsize_of(params)
-    is_apart = size == 0 or not (
-        overlap(result, size, X + x_start, x_size)
-        or overlap(result, size, as_bytes(params), params_size)
-    )
-    memory = reserve(plan, params)
-    if not memory:
-        return NO_MEMORY
-    out = as_reals(result if is_apart else malloc(size))
-    if not (is_apart or out):
-        release(plan, params, memory)
-        return NO_MEMORY
-
-    block = open_block(memory)
-    block.plan = plan
-    for member in range(members):
-        use_rows(block, handle, X + member * member_stride, row_stride, column_stride, itemsize)
-        merge_layers(block, params + member * plan.n_params, None)
-        forward_rows(block, 0, rows, out + member * rows * plan.n_outputs)
-    close_block(block)
-    release(plan, params, memory)
-    if not is_apart:
-        for k in range(size):
-            result[k] = as_bytes(out)[k]
-        free(as_bytes(out))
-    return DONE
+    return write_result(handle, plan, params if params else handle.params, members, X, out, False)
 
 
 @by_address
 def jacobian(
-    handle: Handle,
-    X: Bytes,
-    rows: int,
-    inputs: int,
-    row_stride: int,
-    column_stride: int,
-    itemsize: int,
-    out: Reals,
+    handle: Handle, params: Reals, n_params: int, X: Operand, out: Operand, out_fits: bool
 ) -> int:
-    """`out` is rows x outputs x inputs."""
-    if inputs != handle.n_inputs:
-        return WRONG_X
-    plan = handle.row_jacobian_plan if rows < handle.block_rows else handle.block_jacobian_plan
-    memory = reserve(plan, out)
+    error = size_error(handle, X.columns, params, n_params, out_fits)
+    if error:
+        return error
+    plan = handle.row_jacobian_plan if X.rows < handle.block_rows else handle.block_jacobian_plan
+    return write_result(handle, plan, params if params else handle.params, 1, X, out, True)
+
+
+@by_address
+def backward(
+    handle: Handle,
+    params: Reals,
+    n_params: int,
+    X: Operand,
+    d_outputs: Operand,
+    d_outputs_fit: bool,
+    gradient: Operand,
+    d_inputs: Operand,
+    out_fits: bool,
+) -> int:
+    error = size_error(handle, X.columns, params, n_params, out_fits)
+    if error or not d_outputs_fit:
+        return error or WRONG_D_OUTPUTS
+    params, size = params if params else handle.params, handle.n_params
+    plan = handle.row_backward_plan if X.rows < handle.block_rows else handle.block_backward_plan
+
+    # After the block's values come the packed copies that are needed, and a long sum's total.
+    is_at_risk = may_overlap(gradient, d_outputs) or may_overlap(d_inputs, d_outputs)
+    y_room = size_of(d_outputs) if is_at_risk or not is_packed(d_outputs, params) else 0
+    x_room, gradient_room = room_for_rows(X), room_for_result(gradient, X, params, size)
+    d_inputs_room = room_for_result(d_inputs, X, params, size)
+    has_total = itemsize_of(params) == 4 and X.rows > LONGEST_SUM * plan.capacity
+    total_room = 2 * size * has_total
+    values = plan.n_values + total_room + x_room + y_room + gradient_room + d_inputs_room
+    memory = reserve(values, params)
     if not memory:
         return NO_MEMORY
     block = open_block(memory)
+    total = as_doubles(only_if(has_total, block.values + plan.n_values))
+    x_copy = block.values + (plan.n_values + total_room)
+    y_copy = x_copy + x_room
+    summed = y_copy + y_room if gradient_room else as_reals(gradient.at)
+
     block.plan = plan
-    use_rows(block, handle, X, row_stride, column_stride, itemsize)
-    merge_layers(block, handle.params, None)
-    for first in range(0, rows, plan.capacity):
-        load_inputs(block, first, rows)
-        forward_pass(block)
-        write_jacobian(block, out + first * handle.n_outputs * handle.n_inputs)
+    use_rows(block, handle, read_from(X, x_room, x_copy), 0, params)
+    block.y = as_reals(read_from(d_outputs, y_room, y_copy).at)
+    block.d_inputs = y_copy + (y_room + gradient_room) if d_inputs_room else as_reals(d_inputs.at)
+    sum_gradient(block, 0, X.rows, summed, total, True)
+    if has_total or X.rows == 0:
+        for k in range(size):
+            summed[k] = total[k] if has_total else 0
+    write_back(gradient, gradient_room, summed)
+    write_back(d_inputs, d_inputs_room, block.d_inputs)
     close_block(block)
-    release(plan, out, memory)
+    release(values, params, memory)
     return DONE

@@ -91,6 +91,16 @@ def constant_network(context: Any, code: Any, kind: NetworkType, network: Any) -
     return value._getvalue()
 
 
+def new_vector(context: Any, code: Any, kind: Any, data: Any, count: Any, meminfo: Any) -> Any:
+    """The LLVM value of a contiguous array on this memory."""
+    array = context.make_array(kind)(context, code)
+    itemsize = context.get_constant(types.intp, kind.dtype.bitwidth // 8)
+    context.populate_array(
+        array, data=data, shape=[count], strides=[itemsize], itemsize=itemsize, meminfo=meminfo
+    )
+    return array._getvalue()
+
+
 @intrinsic
 def vector_of(_: Any, net: Any, at: Any, count: Any) -> Any:
     """A read-only array on a network's memory, which keeps the network alive."""
@@ -98,17 +108,8 @@ def vector_of(_: Any, net: Any, at: Any, count: Any) -> Any:
 
     def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
         owner = cgutils.create_struct_proxy(net)(context, code, value=arguments[0])
-        array, size = context.make_array(kind)(context, code), at.dtype.bitwidth // 8
-        itemsize = context.get_constant(types.intp, size)
-        context.populate_array(
-            array,
-            data=arguments[1],
-            shape=[arguments[2]],
-            strides=[itemsize],
-            itemsize=itemsize,
-            meminfo=owner.meminfo,
-        )
-        context.nrt.incref(code, kind, array._getvalue())
-        return array._getvalue()
+        vector = new_vector(context, code, kind, arguments[1], arguments[2], owner.meminfo)
+        context.nrt.incref(code, kind, vector)
+        return vector
 
     return kind(net, at, count), emit

@@ -36,6 +36,7 @@ from numbann.kernels.cpu.host.layouts import (
 from numbann.kernels.cpu.host.plans import is_quicker_in_place, make_plan
 from numbann.kernels.cpu.host.threads import PARALLEL_WORK
 from numbann.kernels.cpu.jacobian import JacobianJob
+from numbann.kernels.cpu.passes.backward import LONGEST_SUM
 from numbann.kernels.cpu.passes.block import NOWHERE, Features, Plan
 from numbann.kernels.cpu.passes.member import Split
 from numbann.kernels.cpu.passes.workers import Job
@@ -79,7 +80,6 @@ CACHED_PARAMS = 2**16  # an update with more is cut up further than the batch is
 MOST_TASKS = 16  # in a phase of training
 CHUNK_WORK = 5e8  # of a forward pass
 VALIDATION_CHUNK_WORK = 3e7  # less, since the many members of a grid search validate at once
-LONGEST_SUM = 64  # blocks of a shard that float32 adds up well
 
 
 class Shape(NamedTuple):

@@ -27,6 +27,7 @@ from numbann.kernels.records import Doubles, Reals
 # A layer with more inputs than this, and a vector and a half of outputs, repays a transpose of its
 # delta: no sum of its weight gradient then runs across the lanes.
 TRANSPOSE_INPUTS = 8
+LONGEST_SUM = 64  # blocks that float32 adds up well; a longer sum is given a total
 SPILL_BLOCKS = 16  # whose gradients add up in float32 before they join a total in float64
 
 

@@ -22,8 +22,18 @@ def forward(net, X, params=None, out=None):
 
 
 @njit
-def jacobian(net, X):
-    return net.jacobian(X)
+def jacobian(net, X, params=None, out=None):
+    return net.jacobian(X, params, out)
+
+
+@njit(nogil=True)
+def backward(net, X, d_outputs, params=None, out=None):
+    return net.backward(X, d_outputs, params, out)
+
+
+def assert_pair(found, expected, dtype):
+    for part, wanted in zip(found, expected, strict=True):
+        assert_close(part, wanted, dtype)
 
 
 def assert_as_from_python(found, expected):
@@ -44,6 +54,58 @@ def test_the_same_results_as_from_python(output, dtype):
         for rows in (X[0], X[:1], X[:3], X[:9], X):
             assert_as_from_python(forward(net, rows), net.forward(rows))
             assert_close(jacobian(net, rows), reference.jacobian(rows), dtype)
+            d_outputs = rng.normal(size=(*rows.shape[:-1], sizes[-1]))
+            assert_pair(backward(net, rows, d_outputs), reference.backward(rows, d_outputs), dtype)
+
+
+def test_derivatives_take_params_and_any_out():
+    net, reference, X, *_ = problem("cpu", [3, 9, 3], 200, activation="tanh", output="identity")
+    params, d_outputs = net.sample(1)[0], np.cos(X)
+    expected = reference.backward(X, d_outputs, params)
+    for dtype, step in [("f", 1), ("d", 2)]:
+        out = (
+            np.zeros(len(params) * step, dtype)[::step],
+            np.zeros((200, 3 * step), dtype)[:, ::step],
+        )
+        found = backward(net, X, d_outputs, params, out)
+        assert found[0] is out[0] and found[1] is out[1]
+        assert_pair(out, expected, "float32")
+        matrices = np.zeros((200, 3, 3 * step), dtype)[..., ::step]
+        assert jacobian(net, X, params, matrices) is matrices
+        assert_close(matrices, reference.jacobian(X, params), "float32")
+    for overwritten in (0, 1):  # in the place of its own arguments
+        rows, own = [X.copy(), d_outputs.copy()], params.copy()
+        assert_pair(backward(net, *rows, own, (own, rows[overwritten])), expected, "float32")
+    gradient, d_inputs = backward(net, X[:0], d_outputs[:0], params, (own, X[:0]))
+    assert not gradient.any() and d_inputs.shape == (0, 3)
+
+
+def test_a_long_float32_gradient_adds_up_in_float64():
+    net, X = Network([1, 1], output="identity"), np.full((2_000_000, 1), 0.1, "f")
+    gradient, _ = backward(net, X, X, net.sample(1)[0], (np.empty(2, "f"), np.empty_like(X)))
+    np.testing.assert_allclose(gradient, [2e4, 2e5], 2e-6)
+
+
+def test_a_tuple_of_numbers_is_a_row():
+    def calls(net, x, count):
+        row = x, np.float32(0.5), count
+        gradient, d_inputs = net.backward(row, x)
+        of_column = net.backward(np.ones((4, 3)), np.arange(4))[0]
+        return net.forward(row), net.jacobian((x, x, x)), gradient, d_inputs, of_column
+
+    net = Network([3, 5, 1], "tanh", "identity", random_state=0)
+    for found, expected in zip(njit(calls)(net, 0.3, 2), calls(net, 0.3, 2), strict=True):
+        assert_close(found, expected, "float32")
+    with pytest.raises(ValueError, match="X must have"):
+        forward(net, (1.0, 2.0))
+    with pytest.raises(TypingError, match="must have real numbers"):
+        forward(net, (1.0, 2.0, "3"))
+
+
+def test_a_method_that_is_lacking_lists_the_others():
+    with pytest.raises(TypingError, match=r"no 'predict'\. It has forward, backward, jac") as e:
+        njit(lambda net, x: net.predict(x))(Network([1, 2]), np.ones(1))
+    assert len(str(e.value).splitlines()) < 20
 
 
 @pytest.mark.parametrize("rows", [1, 20])
@@ -92,6 +154,7 @@ def test_fields_of_records():
             net.forward(state, params[1]),
             net.forward(state, agents[1].params),
             net.jacobian(state),
+            net.backward(state, action, params[3])[0],
             net.jacobian(state[:4, 0]),
             net.forward(state, None, action).copy(),
             net.forward(state[5], params, action).copy(),
@@ -180,6 +243,17 @@ def test_wrong_sizes():
             forward(net, *arguments)
     with pytest.raises(ValueError, match="X"):
         jacobian(net, x[:2])
+    out, d_outputs = (np.zeros_like(params), np.zeros_like(X)), np.ones((5, 2), "f")
+    for arguments, cause in [
+        ((X, d_outputs[1:], params, out), "d_outputs"),
+        ((X, X, params, out), "d_outputs"),
+        ((X, d_outputs, params[1:], out), "params"),
+        ((X, d_outputs, params, (out[0][1:], out[1])), "out"),
+        ((X, d_outputs, params, (out[0], out[1][1:])), "out"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            backward(net, *arguments)
+    assert not out[0].any() and not out[1].any()
     with pytest.raises(TypingError, match="out must be a writable array"):
         forward(net, x, params, np.ones(2, int))
 
@@ -249,7 +323,11 @@ from numbann import Network
 
 @njit(cache=True)
 def loop(net, X, params, out, calls):
+    pair, matrices = (np.empty_like(params), np.empty_like(X)), np.empty((50, 2, 3))
     for _ in range(calls):
+        net.backward(X, X[:, :2], params, pair)
+        net.backward((1.0, 2, 3.0), (1, 0), params, (pair[0], pair[1][0]))
+        net.jacobian(X, params, matrices)
         net.forward(X[0], params, out[0])
         net.forward(X, params, out)
         net.forward(X[1], out=out[1])
