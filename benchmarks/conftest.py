@@ -1,5 +1,6 @@
 import os
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from timeit import Timer
@@ -109,7 +110,16 @@ def pytest_benchmark_update_machine_info(config, machine_info):
     machine_info["blas_rate"] = {dtype: blas_rate(dtype) for dtype in ("float32", "float64")}
 
 
+def run_jax_inline():
+    """Handing a call to JAX's own thread outlasts a short job. JAX reads this only once."""
+    if find_spec("jax"):
+        import jax
+
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
 def pytest_configure(config):
+    run_jax_inline()
     for message in (
         ".*(max_iter|Maximum iterations|converge|constant prediction|batch_size)",
         ".*not writable",

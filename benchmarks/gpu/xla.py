@@ -5,13 +5,13 @@ from itertools import product
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 
 from benchmarks.cases import chunk_sizes
 from benchmarks.peers import xla
 
 ON_GPU = jax.default_backend() == "gpu"
+FORMS = xla.PLAIN, xla.TRANSPOSED
 
 
 def allow_tf32(allowed):
@@ -20,7 +20,7 @@ def allow_tf32(allowed):
 
 def between_hosts(function, *arrays):
     compiled = jax.jit(function)
-    return lambda: jax.device_get(compiled(*arrays))
+    return lambda *given: jax.device_get(compiled(*given, *arrays))
 
 
 def forward(case):
@@ -40,11 +40,11 @@ def forward_members(case):
 def search(case):
     bound = case.network().model.initial_scale()
 
-    def run(chunks, transposed, X, y):
+    def run(chunks, form, X, y):
         def best_of(key):
             size = -(-case.members // chunks)
             members = bound * jax.random.uniform(key, (size, len(bound)), bound.dtype, -1)
-            losses = xla.population_losses(case, members, X, y, size, transposed)
+            losses = xla.population_losses(case, members, X, y, size, form)
             return losses.min(), members[losses.argmin()]
 
         losses, winners = lax.map(best_of, jax.random.split(jax.random.key(0), chunks))
@@ -52,26 +52,33 @@ def search(case):
 
     fitting = (values // (case.rows * max(case.sizes[1:])) for values in (2**23, 2**28))
     counts = [-(-case.members // size) for size in chunk_sizes(case.members, *fitting)]
-    return [between_hosts(partial(run, *way), *case.data) for way in product(counts, (False, True))]
+    return [between_hosts(partial(run, *way), *case.data) for way in product(counts, FORMS)]
 
 
 def evolve(case):
     """A whole generation at once. The table stays on the device, which saves JAX one small copy."""
-    whole = [(case.members + 1, transposed) for transposed in (False, True)]
+    whole = [(case.members + 1, form) for form in FORMS]
     with mock.patch.object(xla, "population_ways", return_value=whole):
         return [lambda job=job: jax.device_get(job()) for job in xla.evolve(case)]
 
 
+def shuffles(case, members=()):
+    """A GPU sorts quickly, so JAX's own shuffle may beat NumPy's and its transfer."""
+    return xla.jax_shuffle(case, members), xla.numpy_shuffle(case, members)
+
+
 def fit(case):
-    return [between_hosts(partial(xla.train, case), xla.first_layers(case), 0, *case.data)]
+    def way(shuffle):
+        run = partial(xla.train, case, partial(xla.mean_loss, case, xla.PLAIN), shuffle)
+        return xla.drawing(between_hosts(run, xla.first_layers(case), *case.data), shuffle.draw)
+
+    return list(map(way, shuffles(case)))
 
 
 def fit_many(case):
-    def run(members, X, y):
-        def one(params, seed):
-            return xla.train(case, xla.unpack(case, params), seed, X, y)
+    def way(shuffle):
+        run = partial(xla.train_many, case, xla.PLAIN, shuffle, case.members)
+        job = between_hosts(run, case.candidates, *case.data)
+        return xla.drawing(lambda items: xla.first_member(job(items)), shuffle.draw)
 
-        return jax.vmap(one)(members, jnp.arange(case.members))
-
-    job = between_hosts(run, case.candidates, *case.data)
-    return [lambda: jax.tree.map(lambda stack: stack[0], job())]
+    return list(map(way, shuffles(case, (case.members,))))
