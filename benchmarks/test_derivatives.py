@@ -32,7 +32,7 @@ def huber(outputs, y):
 def fit_numbann(case):
     net = case.network("cpu")
     net.fit(*case.data, loss=huber, optimizer=Adam(RATE), epochs=case.epochs, batch_size=case.batch)
-    return net
+    return net.params
 
 
 def fit_pytorch(case, torch, X, y):
@@ -50,19 +50,30 @@ def fit_pytorch(case, torch, X, y):
             optimizer.zero_grad()
             loss(module(rows), targets).backward()
             optimizer.step()
-    return net.from_torch(module)
+    return net.from_torch(module).params
 
 
-@pytest.mark.parametrize("library", ["numbann", "PyTorch"])
+def fits_jax(case):
+    """It compiles the loss with the rest, where numbann calls back to Python for each batch."""
+    optax, xla = pytest.importorskip("optax"), pytest.importorskip("benchmarks.peers.xla")
+
+    def loss(case, form, params, X, y):
+        z = xla.logits(case, params, X, form)
+        return optax.huber_loss(z, y.T if form.transposed else y).mean()
+
+    return xla.fit(case, loss)
+
+
+@pytest.mark.parametrize("library", ["numbann", "PyTorch", "JAX"])
 @pytest.mark.parametrize(("batch", "epochs"), [(32, 1), (256, 4)])
 def test_loss_function(race, batch, epochs, library):
     case = Case("fit", (32, 64, 64, 1), 20_000, output="identity", batch=batch, epochs=epochs)
-    way = partial(fit_numbann, case)
+    ways = fits_jax(case) if library == "JAX" else [partial(fit_numbann, case)]
     if library == "PyTorch":
         torch = pytest.importorskip("torch")
-        way = partial(fit_pytorch, case, torch, *map(torch.tensor, case.data))
+        ways = [partial(fit_pytorch, case, torch, *map(torch.tensor, case.data))]
 
-    def check(net):
-        assert net.score(*case.data).loss < 0.02 * case.network().score(*case.data).loss
+    def check(params):
+        assert case.loss_of(params) < 0.02 * case.network().score(*case.data).loss
 
-    race(f"{case}, Huber function", library, [way], check)
+    race(f"{case}, Huber function", library, ways, check)

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler, normalize, scale
 
 import numbann
+from benchmarks.peers.scikit import with_one_thread_too
 from numbann.data import load_titanic
 
 MODULES = {"numbann": numbann, "scikit-learn": neural_network}
@@ -62,10 +63,11 @@ def race_fits(race, library, work, name, dtype, tolerance, **settings):
         assert model.n_iter_ == expected.n_iter_
         assert model.loss_ == pytest.approx(expected.loss_, rel=tolerance)
 
+    way, uses_blas = partial(fit, MODULES[library]), library != "numbann" and not sparse.issparse(X)
     race(
         f"{work}, {name.replace('_', ' ')}, {dtype}",
         library,
-        [partial(fit, MODULES[library])],
+        with_one_thread_too(way) if uses_blas else [way],
         check,
         slow=name in SLOW_TABLES,
     )

@@ -27,11 +27,11 @@ def search_by_rows(case):
     return best
 
 
-@pytest.mark.parametrize("library", [*BACKENDS, "Python loop"])
+@pytest.mark.parametrize("library", [*BACKENDS, "JAX", "Python loop"])
 @pytest.mark.parametrize("hidden", [(), (100,), (100, 100)], ids=str)
 def test_titanic_search(race, hidden, library):
     case = titanic_case("search", hidden, activation="identity", members=1000)
-    found = ways(library, case) if library in BACKENDS else [partial(search_by_rows, case)]
+    found = [partial(search_by_rows, case)] if library == "Python loop" else ways(library, case)
     race(case, library, found, case.check, slow=True, algebra=case.algebra)
 
 
@@ -66,10 +66,27 @@ def test_logistic_neuron(race, library):
     race(work, library, [logistic_neuron(library)], check, slow=True)
 
 
+def street_lights_in_jax(X, y, start):
+    jax = pytest.importorskip("jax")
+    jax.config.update("jax_enable_x64", True)
+
+    def loss(p, row, target):
+        return 0.5 * (jax.nn.relu(row @ p[:12].reshape(3, 4)) @ p[12:] - target) ** 2
+
+    def step(p, pair):
+        return p - 0.2 * jax.grad(loss)(p, *pair), None
+
+    run = jax.jit(lambda p, pairs: jax.lax.scan(step, p, pairs)[0])
+    arguments = jax.device_put((start, (np.tile(X, (60, 1)), np.tile(y, 60))))
+    return lambda: run(*arguments).block_until_ready()
+
+
 @cache
 def street_lights(library):
     X, y = load_street_lights("xor")
     start = 2 * np.random.RandomState(1).random_sample(16) - 1
+    if library == "JAX":
+        return street_lights_in_jax(X, y, start)
 
     def loop():
         w0, w1 = start[:12].reshape(3, 4).copy(), start[12:].copy()
@@ -90,7 +107,7 @@ def street_lights(library):
     return fit if library in BACKENDS else loop
 
 
-@pytest.mark.parametrize("library", [*BACKENDS, "Python loop"])
+@pytest.mark.parametrize("library", [*BACKENDS, "JAX", "Python loop"])
 def test_street_lights(race, library):
     check = partial(np.testing.assert_allclose, street_lights("numbann")(), rtol=1e-9)
     race(

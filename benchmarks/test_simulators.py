@@ -28,6 +28,36 @@ def each_row(net, X, params, out):
     return out
 
 
+# Eigen's approximation of tanh in float32: x P(x²) / Q(x²), highest powers first.
+TANH_P = tuple(
+    f32(
+        [
+            -2.76076848e-16,
+            2.00018790e-13,
+            -8.60467152e-11,
+            5.12229709e-8,
+            1.48572236e-5,
+            6.37261929e-4,
+            4.89352456e-3,
+        ]
+    )
+)
+TANH_Q = tuple(f32([1.19825839e-6, 1.18534706e-4, 2.26843463e-3, 4.89352519e-3]))
+TANH_LIMIT = f32(7.9053111)  # where it reaches 1
+
+
+@njit(fastmath={"contract"}, error_model="numpy")
+def rational_tanh(x):
+    """LLVM can vectorise this, and not a call of `np.tanh`."""
+    x = min(max(x, -TANH_LIMIT), TANH_LIMIT)
+    p = q = f32(0)
+    for coefficient in TANH_P:
+        p = p * (x * x) + coefficient
+    for coefficient in TANH_Q:
+        q = q * (x * x) + coefficient
+    return x * p / q
+
+
 @njit(fastmath={"contract"})
 def each_row_by_hand(sizes, is_relu, X, params, out):
     """The inner loop runs along a row of W, which LLVM vectorises."""
@@ -54,7 +84,7 @@ def each_row_by_hand(sizes, is_relu, X, params, out):
                     h[j] = max(z[j], f32(0))
             else:
                 for j in range(fan_out):
-                    h[j] = np.tanh(z[j])
+                    h[j] = rational_tanh(z[j])
     return out
 
 

@@ -5,10 +5,22 @@ from functools import partial
 
 import numpy as np
 from sklearn import neural_network
+from threadpoolctl import ThreadpoolController
 
 from benchmarks.cases import RATE
 
 ACTIVATIONS = {"identity": "identity", "relu": "relu", "tanh": "tanh", "sigmoid": "logistic"}
+
+
+def with_one_thread_too(way):
+    """BLAS's threads can cost a small fit more than they save, above all under lbfgs."""
+    pools = ThreadpoolController()
+
+    def on_one_thread():
+        with pools.limit(limits=1, user_api="blas"):
+            return way()
+
+    return [way, on_one_thread]
 
 
 def settings(case):
@@ -43,12 +55,12 @@ def started(case, module, **extra):
 
 def mlp_fit(case, module=neural_network, **extra):
     model, y = estimator(case, module, **extra)
-    return [lambda: model.fit(case.data[0], y).loss_curve_]
+    return with_one_thread_too(lambda: model.fit(case.data[0], y).loss_curve_)
 
 
 def partial_fit(case, module=neural_network, **extra):
     model, y = started(case, module, **extra)
-    return [lambda: model.partial_fit(case.data[0], y).loss_curve_[1]]
+    return with_one_thread_too(lambda: model.partial_fit(case.data[0], y).loss_curve_[1])
 
 
 def predict(case, module=neural_network, **extra):
