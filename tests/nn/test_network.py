@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from numbann import SGD, Adam, Network
-from numbann.kernels.cpu.host import jobs, launcher, trainer
+from numbann.kernels.cpu.host import jobs, launcher
+from numbann.training import train
 from tests.problems import assert_close, problem
 
 
@@ -26,16 +27,16 @@ def test_a_callbacks_time_does_not_shrink_the_slices(monkeypatch):
     assert np.diff(done).min() >= done[0]
 
 
-def test_validation_counts_towards_a_slice(monkeypatch):
-    net, _, X, y, _ = problem("cpu", [4, 16, 2], 100_000)
-    budgets, advance = [], trainer.CpuTrainer.advance
-    monkeypatch.setattr(
-        trainer.CpuTrainer,
-        "advance",
-        lambda self, rows: budgets.append(rows) or advance(self, rows),
-    )
-    net.fit(X[:50], y[:50], epochs=2, validation=(X, y))
-    assert budgets[0] < 100 * 50
+@pytest.mark.parametrize("loss", [None, lambda outputs, y: (outputs[:, 0], outputs)])
+def test_validation_counts_towards_a_slice(host_backend, loss, monkeypatch):
+    net, _, X, y, _ = problem(host_backend, [4, 16, 2], 100_000)
+
+    def one_slice(kind, runs, *_, **__):
+        train(kind, runs, after_slice=lambda: True)
+
+    monkeypatch.setattr("numbann.training.train", one_slice)
+    history = net.fit(X[:50], y[:50], loss=loss, epochs=200, validation=(X, y))
+    assert 0 < len(history.loss) < 100
 
 
 def test_a_batch_that_outlasts_a_slice_reports_each_epoch_once(monkeypatch, short_chunks):
