@@ -616,8 +616,7 @@ class Network:
         trainer: driver.MakeTrainer = backend.trainer
         if isinstance(optimizer, LevenbergMarquardt):
             levenberg_marquardt.check(self._model, self.backend, dropout, loss is not None)
-            strength = 1.0 if optimizer.l2 == "auto" else 0.0
-            trainer = levenberg_marquardt.Options(self.backend, strength).trainer
+            trainer = levenberg_marquardt.Options(self.backend, optimizer.l2 == "auto").trainer
         if loss is not None and not backend.trainer.takes_loss_functions:
             raise ValueError(f"backend={self.backend!r} cannot train on a loss function: use 'cpu'")
         read = arrays.targets if loss is None else own_targets

@@ -10,7 +10,7 @@ from numbann.kernels.operands import Data
 from numbann.training import levenberg_marquardt
 from numbann.training.driver import train
 
-DEFAULT_ALPHA = 1e-4  # scikit-learn's, which here takes the estimated penalty as it is
+DEFAULT_ALPHA = 1e-4  # scikit-learn's, which here stands for a penalty that is set from the data
 
 
 class Lm(Stochastic):
@@ -21,9 +21,10 @@ class Lm(Stochastic):
         settings.batch_l2, settings.adaptive = 0.0, False
         if settings.watch == steps.LOSS:  # the method has its own rule, with a relative `tol`
             settings.patience = math.inf
-        strength = estimator.alpha / DEFAULT_ALPHA
+        settings.l2 = problem.alpha / self.run.data.total_weight
+        is_auto = estimator.alpha == DEFAULT_ALPHA
         self.options = levenberg_marquardt.Options(
-            estimator.backend, strength, estimator.tol, patience
+            estimator.backend, is_auto, estimator.tol, patience
         )
         before = estimator._internals.momentum  # only a warm start has kept it
         if before and before.solver == "lm" and before.moments.shape == self.run.moments.shape:

@@ -25,8 +25,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     ----------
     loss : {{"squared_error", "absolute_error", "quantile", "poisson"}}
     solver : {{"adam", "sgd", "lbfgs", "lm"}}
-        "lm" is `LevenbergMarquardt`, for the squared error. It sets the penalty from the data, and
-        multiplies it by ``alpha / 1e-4``. Its `tol` is a share of the penalised loss.
+        "lm" is `LevenbergMarquardt`, for the squared error. With the default `alpha` it sets the
+        penalty from the data, and any other fixes it. Its `tol` is a share of the penalised loss.
     quantile : float
         Under the quantile loss, the share of targets that is to lie below the predictions.
     scale_target : bool

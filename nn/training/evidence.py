@@ -21,10 +21,10 @@ EXTRA_WEIGHT = 0.03
 
 
 class Evidence:
-    """Estimates the penalty on the weights, times `strength`."""
+    """Estimates the penalty on the weights."""
 
-    def __init__(self, model: Model, residuals: int, strength: float) -> None:
-        self.is_weight, self.residuals, self.strength = model.weight_mask(), residuals, strength
+    def __init__(self, model: Model, residuals: int) -> None:
+        self.is_weight, self.residuals = model.weight_mask(), residuals
         self.probes = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, model.n_params)).T
 
     def update(self, penalty: float, params: Array, loss: float, cholesky: Cholesky) -> float:
@@ -42,5 +42,5 @@ class Evidence:
 
         weights, count = params[self.is_weight], max(0.0, determined[self.is_weight].sum())
         variance = (weights @ weights + EXTRA_WEIGHT**2) / (count + 1)
-        estimate = float(self.strength * ADAPTIVITY * noise / variance)
+        estimate = float(ADAPTIVITY * noise / variance)
         return min(estimate, FASTEST_RISE * penalty if penalty else FIRST_SHARE * estimate)

@@ -20,7 +20,7 @@ from numbann.kernels import open_backend
 from numbann.kernels.interface import Trainer
 from numbann.kernels.model import Array, Model
 from numbann.kernels.run import Run
-from numbann.kernels.steps import DIVERGED, STALLED, accept_step
+from numbann.kernels.steps import DIVERGED, STALLED, accept_step, batch_rows, validation_budget
 from numbann.training.cholesky import Cholesky, one_blas_thread
 from numbann.training.evidence import Evidence
 from numbann.training.least_squares import LeastSquares
@@ -36,7 +36,7 @@ class Options(NamedTuple):
     """What a run's `Settings` have no field for."""
 
     backend: str
-    strength: float  # the factor on the estimated penalty; with 0, `Settings.l2` holds instead
+    estimates_penalty: bool  # or else `Settings.l2` holds
     tol: float = 1e-6  # an iteration that gains a smaller share of the cost is a stall
     patience: float = 5  # this many stalls with no greater gain between them end the run
 
@@ -90,8 +90,8 @@ class Iteration:
         # A run's two rows of moments carry these to the next run. 0 stands for none yet.
         self.damping, self.penalty = np.nan_to_num(run.moments[:, 0], posinf=0).tolist()
         self.evidence = None
-        if options.strength:
-            self.evidence = Evidence(model, self.training.count_residuals(), options.strength)
+        if options.estimates_penalty:
+            self.evidence = Evidence(model, self.training.count_residuals())
         else:  # `l2` goes with the mean loss
             self.penalty = run.settings.l2 * run.data.total_weight
 
@@ -203,12 +203,14 @@ class Iteration:
         return float(errors.sum()) / 2, math.nan if weights is None else float(weights @ errors)
 
     def advance(self, rows: int) -> None:
+        """As `Trainer.advance`. The step and the validation come with an epoch's last slice."""
         run = self.run
         while rows > 0 and run.running:
+            rows -= batch_rows(run.settings, run.state)
             self.add_slice()
             if run.state.position == run.settings.rows:
                 self.end_epoch()
-            rows -= min(run.settings.batch_size, run.settings.rows)
+                rows -= validation_budget(run.settings, 0)
 
 
 class LevenbergMarquardtTrainer(Trainer):

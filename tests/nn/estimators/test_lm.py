@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
 from numbann import MLPClassifier, MLPGridSearchCV, MLPRegressor, fit_many
@@ -43,10 +44,16 @@ def test_tol_ends_a_noisy_fit():
     assert max(error(loose), error(tight)) < 20
 
 
-def test_alpha_multiplies_the_penalty():
-    models = [regressor(alpha=alpha).fit(X, price(X) + NOISE) for alpha in (0, 1e-4, 1e-3)]
-    assert models[0].loss_ < models[1].loss_ < models[2].loss_
-    assert error(models[1]) < error(models[0])
+def test_the_default_alpha_sets_the_penalty_from_the_data():
+    auto, nearby = (regressor(alpha=alpha).fit(X, price(X) + NOISE) for alpha in (1e-4, 2e-4))
+    assert error(auto) < 0.8 * error(nearby)
+
+
+def test_any_other_alpha_is_ridge_regression_on_a_linear_model():
+    weight = np.arange(len(X)) % 4
+    model = regressor(hidden_layer_sizes=(), alpha=50).fit(X, price(X), weight)
+    expected = Ridge(50).fit(X, price(X), weight)
+    np.testing.assert_allclose(model.predict(X), expected.predict(X), rtol=1e-7)
 
 
 def test_early_stopping_restores_the_best_epoch():
