@@ -1,8 +1,7 @@
 """The model API."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -13,13 +12,12 @@ from numbann.checks.arguments import Seed, integer
 from numbann.checks.frames import Columns, learns_names
 from numbann.files import importing, storage
 from numbann.kernels import BACKENDS, open_backend
-from numbann.kernels.interface import Backend, NonFiniteError
+from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
-from numbann.kernels.run import Run
-from numbann.kernels.steps import VALIDATION_LOSS
 from numbann.outputs import backward, jacobian, member_outputs, outputs
 from numbann.parameters import ParameterVector, Views
+from numbann.parts import Parts, new_key
 from numbann.progress import Callback, Monitor
 from numbann.searching import distributions, evolution, fitness_evolution, search
 from numbann.searching.distributions import Distribution
@@ -30,10 +28,10 @@ from numbann.searching.fitness import (
     require_table,
     search_parts,
 )
-from numbann.training import driver, levenberg_marquardt
-from numbann.training.loss_function import CheckedLoss, Function, own_targets
+from numbann.training.driver import Member
+from numbann.training.fit import NO_FIT, History, LastFit, checked_options, fit, new_member
+from numbann.training.loss_function import Function
 from numbann.training.optimizers import Adam, LevenbergMarquardt, Optimizer
-from numbann.training.resuming import OptimizerState, state_so_far
 
 CHUNK = 2**22  # values in a temporary array
 
@@ -161,19 +159,20 @@ class Network:
         self._vector = ParameterVector(model, params)
         self._params = self._vector.buffer  # for the kernels alone
         self._columns: Columns | None = None
-        self._optimizer: OptimizerState | None = None
-        self._fit_state: Callable[[], OptimizerState | None] | None = None  # during a `fit`
+        self._last_fit = NO_FIT
+        self._member: Member | None = None  # during a `fit`
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, beside any attributes that a user or a subclass has added."""
-        rebuilt = "_backend", "_logit_backend", "_vector", "_columns", "_native", "_fit_state"
-        optimizer = self._optimizer if self._fit_state is None else self._fit_state()
-        return {name: value for name, value in vars(self).items() if name not in rebuilt} | {
+        rebuilt = "_backend", "_logit_backend", "_vector", "_columns", "_native", "_member"
+        state = {name: value for name, value in vars(self).items() if name not in rebuilt}
+        last_fit = state.pop("_last_fit").after(self._member)
+        return state | {
             "_model": storage.describe(self._model),
             "_params": self._params.view(),
             "_generator": self._generator.bit_generator.state,
             "_feature_names": self.feature_names,
-            "_optimizer": optimizer and optimizer._asdict(),
+            "_optimizer": last_fit.to_plain(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -184,8 +183,8 @@ class Network:
         backend = arguments.usable_backend(state["_backend_name"], model)
         self._assemble(model, state["_params"], storage.generator_at(generator), backend)
         self.feature_names = vars(self).pop("_feature_names", None)
-        if optimizer := state.get("_optimizer"):
-            self._optimizer = OptimizerState(**optimizer)
+        if plain := vars(self).pop("_optimizer", None):
+            self._last_fit = LastFit.from_plain(**plain)
 
     def __repr__(self) -> str:
         settings = storage.describe(self._model) | {"backend": self.backend}
@@ -269,7 +268,7 @@ class Network:
     def params(self, values: ArrayLike) -> None:
         params = self._vector.for_writing()
         params[:] = arrays.finite(values, self.dtype, "params", params.shape)
-        self._optimizer = None
+        self._last_fit = NO_FIT
 
     @property
     def weights(self) -> list[Array]:
@@ -291,10 +290,9 @@ class Network:
     def biases(self, arrays: Sequence[Any]) -> None:
         self.biases[:] = arrays
 
-    def _key(self, random_state: Seed) -> int:
-        if random_state is None:  # the same 64 bits as below, ten times as quickly
-            return int(self._generator.bit_generator.random_raw())
-        return int(arguments.generator(random_state).integers(2**64, dtype=np.uint64))
+    def _parts(self) -> Parts:
+        params = self._vector.for_writing()
+        return Parts(self._backend, self._backend_name, params, self._columns, self._generator)
 
     def _by_name(self, X: Any) -> Any:
         return X if self._columns is None else self._columns.select(X)
@@ -396,7 +394,9 @@ class Network:
         """Candidates `start` to ``start + n - 1`` of those that `search` draws with this seed."""
         n, start = integer(n, "n", least=0), integer(start, "start", least=0)
         out = allocate((n, len(self._params)), self.dtype, f"a sample of n={n:,}")
-        draws = distributions.draws(self._model, distribution, self._key(random_state), start, n)
+        draws = distributions.draws(
+            self._model, distribution, new_key(self._generator, random_state), start, n
+        )
         if n:
             self._backend.sample(draws, out)
         return out
@@ -450,7 +450,9 @@ class Network:
             data = arrays.dataset(backend, X, y, sample_weight, once=True)
         if candidates is None:
             count = integer(n_candidates, "n_candidates")
-            tried = distributions.draws(model, distribution, self._key(random_state), 0, count)
+            tried = distributions.draws(
+                model, distribution, new_key(self._generator, random_state), 0, count
+            )
         elif distribution is not None or (fitness is None and n_jobs not in (None, 1)):
             raise ValueError("distribution and n_jobs apply to drawing, not to given candidates")
         else:
@@ -527,7 +529,10 @@ class Network:
             require_table(X, "evolve")
             X, defaults = arrays.own_view(self._by_name(X)), evolution.DEFAULTS
             judge = evolution.make_judge(backend, objective, X, y, sample_weight)
-        tuning, key = defaults.overridden(population, noise, step), self._key(random_state)
+        tuning, key = (
+            defaults.overridden(population, noise, step),
+            new_key(self._generator, random_state),
+        )
         if fitness is None:
             strategy = evolution.Strategy(backend, params, key, tuning)
             return evolution.evolve(strategy, params, judge, monitor)
@@ -555,7 +560,7 @@ class Network:
         random_state: Seed = None,
         progress: bool = True,
         callback: Callback = None,
-    ) -> driver.History:
+    ) -> History:
         """Train `params` by backpropagation.
 
         Parameters
@@ -595,66 +600,16 @@ class Network:
             If training diverges. `params` then holds the last finite parameters, or with
             `patience` the best.
         """
-        backend, params = self._backend, self._vector.for_writing()
-        if not isinstance(optimizer, Optimizer | LevenbergMarquardt):
-            raise TypeError(
-                "optimizer must be an SGD(...), an Adam(...) or a LevenbergMarquardt(), "
-                f"not {optimizer!r}"
-            )
-        settings = optimizer.settings()
-        settings.epochs = integer(epochs, "epochs")
-        settings.batch_size = 0 if batch_size is None else integer(batch_size, "batch_size")
-        settings.shuffle = arguments.flag(shuffle, "shuffle")
-        settings.dropout = arguments.number(dropout, "dropout", least=0, below=1)
+        options = checked_options(optimizer, epochs, batch_size, shuffle, dropout, patience)
         monitor = Monitor(epochs, "epochs", progress, callback)
-        if not all(map(math.isfinite, backend.extremes(params))):  # on the host: no upload
-            raise NonFiniteError.of("params", self.dtype)
-        if loss is not None and not callable(loss):
-            raise TypeError(
-                f"loss must be a function or None, not {loss!r}: give a name to Network"
-            )
-        trainer: driver.MakeTrainer = backend.trainer
-        if isinstance(optimizer, LevenbergMarquardt):
-            levenberg_marquardt.check(self._model, self.backend, dropout, loss is not None)
-            strength = 1.0 if optimizer.l2 == "auto" else 0.0
-            trainer = levenberg_marquardt.Options(self.backend, strength).trainer
-        if loss is not None and not backend.trainer.takes_loss_functions:
-            raise ValueError(f"backend={self.backend!r} cannot train on a loss function: use 'cpu'")
-        read = arrays.targets if loss is None else own_targets
-        data = arrays.training_set(backend, self._by_name(X), y, sample_weight, "", read)
-        held_out = None
-        if validation is not None:
-            held_out = arrays.validation_set(backend, validation, self._columns, read)
-        if patience is not None:
-            if validation is None:
-                raise ValueError("patience needs validation=(X, y) to watch")
-            settings.watch, settings.patience = VALIDATION_LOSS, integer(patience, "patience")
-        earlier = self._optimizer if arguments.flag(resume, "resume") else None
-        if earlier is not None and not earlier.applies_to(params, settings):
-            earlier = None
-        key = (
-            self._key(random_state) if earlier is None or random_state is not None else earlier.key
-        )
-        run = Run(
-            self._model,
-            params,
-            data,
-            settings,
-            moments=earlier and earlier.moments.copy(),
-            key=key,
-            schedule=optimizer.schedule(),
-            validation=held_out,
-            loss_function=loss and CheckedLoss(loss, backend, params, data, held_out),
-        )
-        if earlier is not None:
-            run.state.steps, settings.earlier_epochs = earlier.steps, earlier.epochs
-        fit_state = partial(state_so_far, run, key, self._optimizer)
+        last_fit = self._last_fit if arguments.flag(resume, "resume") else NO_FIT
+        table = X, y, sample_weight
+        member = new_member(self._parts(), table, validation, loss, options, last_fit, random_state)
         try:
-            self._fit_state = fit_state
-            return driver.fit(trainer, run, monitor)
+            self._member = member
+            return fit(member, monitor)
         finally:
-            self._fit_state = None
-            self._optimizer = fit_state()
+            self._member, self._last_fit = None, self._last_fit.after(member)
 
     def save(self, path: storage.FilePath) -> None:
         """Write an `.npz` file to exactly `path`. An old file is replaced only by a whole one."""

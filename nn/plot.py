@@ -24,7 +24,7 @@ from numbann.kernels.model import Array
 from numbann.network import Network
 from numbann.searching.evolution import EvolutionResult
 from numbann.searching.search import SearchResult
-from numbann.training.driver import History
+from numbann.training.fit import History
 
 __all__ = [
     "decision_boundary",

@@ -9,7 +9,7 @@ from scipy import sparse, special
 from sklearn import get_config
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
@@ -20,6 +20,7 @@ from numbann.estimators.fitting import Snapshot, prepare
 from numbann.estimators.internals import Labels
 from numbann.estimators.problem import Dataset, Extras
 from numbann.kernels.model import Array
+from numbann.training.class_weights import weigh_by_class
 
 
 @dataclass(eq=False, repr=False)
@@ -95,21 +96,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def _weigh(self, y: Array, weight: Array | None) -> Array | None:
         if self.class_weight is None:
             return weight
-        if y.shape[1] > 1:
-            of_rows = compute_sample_weight(self.class_weight, y.astype(int))
-        elif self.class_weight == "balanced":
-            totals = np.bincount(y[:, 0], weight)
-            shares = totals / totals.sum() * len(np.unique(y))
-            of_rows = (
-                1 / np.where(shares > 0, shares, np.inf)[y[:, 0]]
-            )  # 0 for a class of no weight
+        if y.shape[1] == 1:
+            weight = weigh_by_class(self.class_weight, self.classes_, y[:, 0], weight)
         else:
-            present = self.classes_[np.unique(y)]
-            of_classes = compute_class_weight(self.class_weight, classes=self.classes_, y=present)
-            of_rows = of_classes[y[:, 0]]
-        return arrays.row_weights(
-            of_rows if weight is None else of_rows * weight, len(y), "class_weight"
-        )
+            of_labels = compute_sample_weight(self.class_weight, y.astype(int))
+            weight = of_labels if weight is None else of_labels * weight
+        return arrays.row_weights(weight, len(y), "class_weight")
 
     @available_if(BaseMLP._has_partial_fit)
     def partial_fit(

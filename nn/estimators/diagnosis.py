@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from numbann.estimators.problem import Problem
-from numbann.estimators.scaling import ROBUST_LOSSES, mean, median_and_spread, quantile
 from numbann.kernels import open_backend
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Model
 from numbann.kernels.operands import Data
 from numbann.network import Network
+from numbann.training.scaling import ROBUST_LOSSES, mean, median_and_spread, quantile
 
 # Shares of a constant prediction's loss. The training loss lags behind the final weights, so it
 # settles the matter only if it is clearly better.

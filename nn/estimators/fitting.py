@@ -7,9 +7,9 @@ from numbann.estimators.internals import Internals
 from numbann.estimators.lbfgs import Lbfgs
 from numbann.estimators.lm import Lm
 from numbann.estimators.problem import Dataset, Problem, pose
-from numbann.estimators.scaling import last_layer
 from numbann.estimators.stochastic import Stochastic
 from numbann.network import Network
+from numbann.training.scaling import last_layer
 
 SOLVERS: dict[str, type[Lbfgs | Stochastic]] = {
     "adam": Stochastic,
@@ -63,10 +63,10 @@ class Fitting(NamedTuple):
     def record(self) -> None:
         """Put what the solver has reached on the estimator."""
         estimator, problem, model = self.estimator, self.problem, self.problem.backend.model
-        momentum, old = self.solver.record(), estimator._internals
+        optimizer, old = self.solver.record(), estimator._internals
         link = estimator._link() if problem.incremental else None
         internals = Internals(
-            link, old.labels, problem.scale, problem.stream, momentum, old.generator
+            link, old.labels, problem.scale, problem.stream, optimizer, old.generator
         )
         params = problem.params
         if problem.scale:

@@ -4,20 +4,29 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from numbann.estimators.scaling import TargetScale
 from numbann.estimators.stream import Stream
 from numbann.kernels.model import Array
+from numbann.kernels.steps import ADAM, SGD
 from numbann.network import Network
+from numbann.training.driver import OptimizerState
+from numbann.training.optimizers import LEVENBERG_MARQUARDT
+from numbann.training.scaling import TargetScale
+
+RULES = {"sgd": SGD, "adam": ADAM, "lm": LEVENBERG_MARQUARDT}  # of the solvers that have one
 
 
 class Momentum(NamedTuple):
-    """What `partial_fit` goes on from."""
+    """An `OptimizerState`, as pickles of version 0.2.0 and before hold it."""
 
     solver: str
-    moments: Array  # 2 x parameters
+    moments: Array
     steps: int
-    decay: float  # the schedule's rate over `learning_rate_init`
+    decay: float
     stalls: int
+
+    def converted(self) -> OptimizerState:
+        solver, moments, steps, decay, stalls = self
+        return OptimizerState(RULES[solver], moments, steps, decay=decay, stalls=stalls)
 
 
 class Link(NamedTuple):
@@ -39,7 +48,7 @@ PICKLED: dict[str, Any] = {
     "labels": Labels,
     "scale": TargetScale,
     "stream": Stream,
-    "momentum": Momentum,
+    "optimizer": OptimizerState,
 }
 
 
@@ -50,7 +59,7 @@ class Internals(NamedTuple):
     labels: Labels | None = None
     scale: TargetScale | None = None
     stream: Stream | None = None  # if the scale is a running one
-    momentum: Momentum | None = None
+    optimizer: OptimizerState | None = None
     generator: np.random.RandomState | None = None  # kept only because it is slow to make
 
     def to_plain(self) -> dict[str, Any]:
@@ -60,7 +69,10 @@ class Internals(NamedTuple):
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
-        return cls(**{name: PICKLED[name](**fields) for name, fields in plain.items()})
+        parts = {name: kind(**plain[name]) for name, kind in PICKLED.items() if name in plain}
+        if "momentum" in plain:
+            parts["optimizer"] = Momentum(**plain["momentum"]).converted()
+        return cls(**parts)
 
     @classmethod
     def from_first_release(cls, attributes: dict[str, Any]) -> Self:
@@ -72,4 +84,4 @@ class Internals(NamedTuple):
         )
         labels = None if multilabel is None else Labels(multilabel, sparse)
         scale = scaling and TargetScale.from_spread(scaling[0], scaling[1], robust=False)
-        return cls(labels=labels, scale=scale, momentum=momentum)
+        return cls(labels=labels, scale=scale, optimizer=momentum and momentum.converted())

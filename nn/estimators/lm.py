@@ -8,7 +8,7 @@ from numbann.estimators.stochastic import Stochastic
 from numbann.kernels import steps
 from numbann.kernels.operands import Data
 from numbann.training import levenberg_marquardt
-from numbann.training.driver import train
+from numbann.training.driver import OptimizerState
 
 DEFAULT_ALPHA = 1e-4  # scikit-learn's, which here takes the estimated penalty as it is
 
@@ -17,21 +17,19 @@ class Lm(Stochastic):
     def __init__(self, estimator: Any, problem: Problem) -> None:
         levenberg_marquardt.check(problem.backend.model, estimator.backend, estimator.dropout)
         super().__init__(estimator, problem)
-        settings, patience = self.run.settings, estimator.n_iter_no_change
+        settings, patience = self.member.settings, estimator.n_iter_no_change
         settings.batch_l2, settings.adaptive = 0.0, False
         if settings.watch == steps.LOSS:  # the method has its own rule, with a relative `tol`
             settings.patience = math.inf
         strength = estimator.alpha / DEFAULT_ALPHA
-        self.options = levenberg_marquardt.Options(
-            estimator.backend, strength, estimator.tol, patience
-        )
-        before = estimator._internals.momentum  # only a warm start has kept it
-        if before and before.solver == "lm" and before.moments.shape == self.run.moments.shape:
-            self.run.moments[:] = before.moments
+        options = levenberg_marquardt.Options(estimator.backend, strength, estimator.tol, patience)
+        self.member.make_trainer = options.trainer
+
+    def _earlier_state(self) -> OptimizerState | None:
+        """Only a warm start has kept one."""
+        state: OptimizerState | None = self.estimator._internals.optimizer
+        return state
 
     def _order(self, data: Data, settings: steps.Settings) -> tuple[Data, int, Any]:
         """A step is on all rows, so they need no order."""
         return data, 0, None
-
-    def solve(self) -> None:
-        train(self.options.trainer, [self.run], self.print_progress)

@@ -9,12 +9,12 @@ from sklearn.utils import check_random_state
 from numbann.checks import arrays
 from numbann.estimators import validation
 from numbann.estimators.internals import Internals
-from numbann.estimators.scaling import ROBUST_LOSSES, TargetScale, last_layer
 from numbann.estimators.stream import Stream, follow
 from numbann.kernels import open_backend
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
+from numbann.training.scaling import ROBUST_LOSSES, TargetScale, last_layer
 
 # What reading the data leaves on an estimator.
 READ = ("n_features_in_", "feature_names_in_", "classes_")

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
 # Pickles of version 0.1.0 look for `Momentum` in this module.
-from numbann.estimators.internals import Momentum
+from numbann.estimators.internals import RULES, Momentum  # noqa: F401
 from numbann.estimators.problem import CURVES, Problem
-from numbann.estimators.scaling import ROBUST_LOSSES, last_layer, mean_and_deviation
 from numbann.kernels import steps
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
-from numbann.kernels.run import Run
-from numbann.training.driver import divergence, train
+from numbann.training.driver import Member, OptimizerState, train
+from numbann.training.scaling import ROBUST_LOSSES, last_layer, mean_and_deviation
 
 AUTO_BATCH = 200
 SCORE_ROUNDING = 1e-5  # float32 sums of row weights can raise an accuracy by a part of this
@@ -77,6 +75,7 @@ def settings_of(estimator: Any, problem: Problem) -> steps.Settings:
         epochs=1 if problem.incremental else estimator.max_iter,
         batch_size=AUTO_BATCH if estimator.batch_size == "auto" else estimator.batch_size,
         dropout=estimator.dropout,
+        rule=RULES[estimator.solver],
         rate=estimator.learning_rate_init,
         loss_scale=problem.loss_scale,
         watch=steps.LOSS,
@@ -85,36 +84,26 @@ def settings_of(estimator: Any, problem: Problem) -> steps.Settings:
         patience=float(estimator.n_iter_no_change) + 1,
     )
     if estimator.solver == "adam":
-        settings.rule, settings.epsilon, settings.raw_epsilon = steps.ADAM, estimator.epsilon, True
+        settings.epsilon, settings.raw_epsilon = estimator.epsilon, True
         settings.beta1, settings.beta2 = estimator.beta_1, estimator.beta_2
     else:
-        settings.momentum, settings.nesterov = (
-            estimator.momentum,
-            bool(estimator.nesterovs_momentum),
-        )
+        settings.momentum = estimator.momentum
+        settings.nesterov = bool(estimator.nesterovs_momentum)
         settings.adaptive = estimator.learning_rate == "adaptive"
         settings.power = estimator.power_t if estimator.learning_rate == "invscaling" else 0.0
     return settings
 
 
-def follow_scale(moments: Array, model: Model, growth: Array) -> None:
-    """Rescale the gradient's moments as the gradient is when the last weights grow by `growth`."""
+def follow_scale(moments: Array, model: Model, growth: Array) -> Array:
+    """The moments, rescaled as the gradient is when the last weights grow by `growth`."""
     of_deltas = 1.0 if model.loss in ROBUST_LOSSES else growth  # a robust delta has a fixed size
     # A hidden layer's gradient sums over the targets, each through its last weights.
     factors = np.full(moments.shape[1], sum((of_deltas * growth).tolist()) / len(growth))
     last_layer(model, factors)[...] = of_deltas
+    moments = moments.astype(model.dtype)
     moments *= factors
     moments[1] *= factors  # the mean square
-
-
-def train_together(solvers: "list[Stochastic]") -> None:
-    by_trainer = defaultdict(list)
-    for solver in solvers:
-        by_trainer[solver.problem.backend.trainer].append(solver.run)
-    for trainer, runs in by_trainer.items():
-        train(trainer, runs)
-    for solver in solvers:
-        solver.print_progress()
+    return moments
 
 
 class Stochastic:
@@ -140,38 +129,26 @@ class Stochastic:
         if estimator.batch_size != "auto" and estimator.batch_size > data.size:
             warnings.warn(f"batch_size is cut to the {data.size} rows that there are", stacklevel=4)
         settings.batch_l2 = problem.alpha * data.size / data.total_weight
-        state = steps.State(current_rate=settings.rate, seen=getattr(estimator, "t_", 0))
-        moments = self._carry_over(state) if incremental else None
         data, key, shuffler = self._order(data, settings)
-        self.run = Run(
-            model,
-            problem.params,
-            data,
-            settings,
-            state=state,
-            moments=moments,
-            key=key,
-            shuffler=shuffler,
-            validation=validation,
-            error_weights=error_weights,
+        extras = {"shuffler": shuffler, "validation": validation, "error_weights": error_weights}
+        earlier = self._earlier_state()
+        self.member = Member(
+            problem.backend, problem.params, data, settings, key, earlier, **extras
         )
+        self.member.state.seen = getattr(estimator, "t_", 0)
+        if incremental and getattr(estimator, "best_loss_", None) is not None:
+            self.member.state.best = estimator.best_loss_
 
-    def _carry_over(self, state: steps.State) -> Array | None:
-        """Go on from the last call's state. Returns its moments, if they still apply."""
-        estimator, problem = self.estimator, self.problem
-        best, before = getattr(estimator, "best_loss_", None), estimator._internals.momentum
-        if best is not None:
-            state.best = best
-        same_size = before and before.moments.shape[1] == len(problem.params)
-        if not same_size or before.solver != estimator.solver:
+    def _earlier_state(self) -> OptimizerState | None:
+        """What `partial_fit` goes on from. Each call has a new key, so it counts no epochs."""
+        problem, before = self.problem, self.estimator._internals.optimizer
+        if not (self.incremental and before and before.moments.shape[1] == len(problem.params)):
             return None
-        moments: Array = before.moments.astype(problem.params.dtype)
+        moments = before.moments
         if problem.growth is not None:
-            follow_scale(moments, problem.backend.model, problem.growth)
-        state.steps, state.stalls = before.steps, before.stalls
-        if estimator.learning_rate != "constant":
-            state.current_rate *= before.decay
-        return moments
+            moments = follow_scale(moments, problem.backend.model, problem.growth)
+        decay = 1.0 if self.estimator.learning_rate == "constant" else before.decay
+        return OptimizerState(before.rule, moments, before.steps, 0, 0, decay, before.stalls)
 
     def _order(self, data: Data, settings: steps.Settings) -> tuple[Data, int, Any]:
         """The run's data, key and shuffler.
@@ -183,11 +160,8 @@ class Stochastic:
         key = int(generator.randint(2**63, dtype=np.int64)) if keyed or estimator.dropout else 0
         if estimator.shuffle and self.incremental:  # quicker than handing the state to the engine
             if type(estimator.random_state) is int and data.size <= settings.batch_size:
-                return (
-                    data,
-                    key,
-                    None,
-                )  # neither the one batch nor a later draw would show the order
+                # Neither the one batch nor a later draw would show the order.
+                return data, key, None
             rows = np.arange(data.size)
             generator.shuffle(rows)
             return Data(data.X, data.y, data.weight, rows.astype(np.int32)), key, None
@@ -196,37 +170,37 @@ class Stochastic:
 
     @property
     def has_stepped(self) -> bool:
-        return bool(self.run.state.epoch or self.run.state.position)
+        return self.member.has_stepped
 
     def solve(self) -> None:
-        train(self.problem.backend.trainer, [self.run], self.print_progress)
+        train(self.member.make_trainer, [self.member], self.print_progress)
 
     def print_progress(self) -> bool:
-        while self.estimator.verbose and self.printed < self.run.state.epoch:
-            loss, _, score, _ = self.run.history[self.printed]
+        while self.estimator.verbose and self.printed < self.member.state.epoch:
+            loss, _, score, _ = self.member.history[self.printed]
             self.printed += 1
             print(f"Iteration {self.printed}, loss = {loss:.8f}")
-            if self.run.validation is not None:
+            if self.member.validation is not None:
                 print(f"Validation score: {score:f}")
         return False
 
-    def record(self) -> Momentum | None:
+    def record(self) -> OptimizerState | None:
         """Set the estimator's curves and counts, and return what `partial_fit` can go on from."""
-        estimator, run = self.estimator, self.run
-        state = run.state
+        estimator, member = self.estimator, self.member
+        state = member.state
         epochs, diverged = state.epoch, state.status == steps.DIVERGED
-        losses, validation_losses, scores, _ = run.history[:epochs].T.tolist()
-        if run.best is not None:
-            run.restore_best()  # which Ctrl-C has skipped
-            by_loss = run.settings.watch == steps.VALIDATION_LOSS
-            by_loss |= steps.is_guessing(run.settings, -state.best)
+        losses, validation_losses, scores, _ = member.history[:epochs].T.tolist()
+        if member.best is not None:
+            member.restore_best()  # which Ctrl-C has skipped
+            by_loss = member.settings.watch == steps.VALIDATION_LOSS
+            by_loss |= steps.is_guessing(member.settings, -state.best)
             watched = np.negative(validation_losses) if by_loss else scores
             estimator.best_validation_score_ = scores[np.argmax(watched)] if epochs else -math.inf
             estimator.best_loss_ = None
         else:
             estimator.best_validation_score_, estimator.best_loss_ = None, state.best
         curves = {"loss_curve_": losses}
-        if run.validation is not None:
+        if member.validation is not None:
             curves |= {"validation_scores_": scores, "validation_loss_curve_": validation_losses}
         for name in CURVES:
             curve = getattr(estimator, name, None)
@@ -237,20 +211,18 @@ class Stochastic:
             setattr(estimator, name, curve)
         estimator.loss_ = (estimator.loss_curve_ or [math.nan])[-1]
         estimator.n_iter_, estimator.t_ = epochs + int(diverged), state.seen
-        decay = state.current_rate / estimator.learning_rate_init
-        momentum = Momentum(estimator.solver, run.moments, state.steps, decay, state.stalls)
-        return None if diverged else momentum
+        return member.optimizer_state()
 
     def judge(self) -> float:
         """Raise or warn, and return the training loss of the weights, or NaN if it is not known."""
-        estimator, run = self.estimator, self.run
-        if message := divergence(run):
-            if run.best is None:
+        estimator, member = self.estimator, self.member
+        if message := member.divergence():
+            if member.best is None:
                 raise ValueError(message)
             warnings.warn(
                 f"{message} The best weights so far are kept.", ConvergenceWarning, stacklevel=5
             )
-        elif run.state.status == steps.FINISHED and not self.incremental:
+        elif member.state.status == steps.FINISHED and not self.incremental:
             warnings.warn(
                 f"Training reached max_iter={estimator.max_iter} and has not converged yet.",
                 ConvergenceWarning,
@@ -260,4 +232,4 @@ class Stochastic:
             print(
                 f"Stopped: no gain of tol={estimator.tol} in {estimator.n_iter_no_change} epochs."
             )
-        return float(estimator.loss_) if run.best is None else math.nan
+        return float(estimator.loss_) if member.best is None else math.nan

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from numbann.estimators.scaling import TargetScale, quantile
 from numbann.kernels.model import Array
+from numbann.training.scaling import TargetScale, quantile
 
 FEW_ROWS = 16  # fewer targets than this say little about their scale
 SAMPLE_ROWS = 256  # the quantiles that stand for a stream's past under a robust loss

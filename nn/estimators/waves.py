@@ -10,8 +10,9 @@ from numbann.checks.arguments import worker_count
 from numbann.estimators.base import BaseMLP
 from numbann.estimators.fitting import Fitting, prepare
 from numbann.estimators.problem import Dataset
-from numbann.estimators.stochastic import Stochastic, train_together
+from numbann.estimators.stochastic import Stochastic
 from numbann.kernels.operands import Sparse
+from numbann.training.driver import train_together
 
 WAVE_BYTES = 256 * 2**20  # a wave takes no more members once they need this much
 # What a member needs while it trains: its parameters, their gradients, moments and best values...
@@ -107,7 +108,10 @@ def next_wave(tasks: Iterator[Task], strict: bool) -> list[Entrant]:
 def solve(fittings: Sequence[Fitting]) -> None:
     solvers = [fitting.solver for fitting in fittings]
     try:
-        train_together([solver for solver in solvers if type(solver) is Stochastic])
+        together = [solver for solver in solvers if type(solver) is Stochastic]
+        train_together([solver.member for solver in together])
+        for solver in together:
+            solver.print_progress()
         for solver in solvers:
             if type(solver) is not Stochastic:
                 solver.solve()

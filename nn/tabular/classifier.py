@@ -14,6 +14,7 @@ from numbann.tabular.base import PARAMETERS, BaseTabular
 from numbann.tabular.columns import distinct_values
 from numbann.tabular.recipe import Fit
 from numbann.tabular.targets import Task
+from numbann.training.class_weights import weigh_by_class
 
 WHOLE = int, float, np.integer, np.bool_  # types of label that an array can hold as numbers
 
@@ -32,21 +33,6 @@ def find_classes(y: Array) -> tuple[Array, Array]:
     except TypeError:
         raise TypeError(f"y mixes types of label: {listing(distinct.tolist())}") from None
     return classes, position[indices]
-
-
-def class_weights(given: Any, classes: Array, totals: Array) -> Array:
-    """`totals` is the weight of each class's rows."""
-    if given is None:
-        return np.ones(len(classes))
-    if isinstance(given, str) and given == "balanced":
-        return np.asarray(totals.mean() / np.where(totals > 0, totals, np.inf))
-    if not isinstance(given, Mapping):
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {given!r}")
-    known = list(classes)
-    unknown = [label for label in given if label not in known]
-    if unknown and not all(label in given for label in known):  # a fold may lack a rare class
-        raise ValueError(f"class_weight has labels that y lacks: {listing(unknown)}")
-    return np.array([arguments.number(given.get(k, 1), "each class_weight", 0) for k in known])
 
 
 class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
@@ -101,8 +87,9 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         self.classes_, indices = find_classes(y)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only 1 class, {y[:1].tolist()[0]!r}, and needs at least 2")
-        factors = class_weights(self.class_weight, self.classes_, np.bincount(indices, weight))
-        return indices, weight * factors[indices]
+        if self.class_weight is not None:
+            weight = weigh_by_class(self.class_weight, self.classes_, indices, weight)
+        return indices, weight
 
     def _task(self, y: Array, weight: Array | None) -> Task:
         return targets.classification(y, weight, len(self.classes_))

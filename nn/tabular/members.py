@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from numbann.kernels import open_backend, steps
+from numbann.kernels import open_backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
-from numbann.kernels.run import Run
 from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.targets import FLOAT, Task, mean_loss
-from numbann.training.driver import divergence, train
-from numbann.training.optimizers import Cosine
+from numbann.training.driver import FitOptions, Member, OptimizerState, train_together
+from numbann.training.optimizers import Adam, Cosine
 
 SMALLEST_BATCH, LARGEST_BATCH = 32, 128
 FEWEST_BATCHES = 8  # in an epoch, unless they would be below the smallest
@@ -24,7 +24,7 @@ FIRST_GAIN, LAST_GAIN = 2.0, 0.5  # on the usual initial weights of those layers
 CHECKPOINTS = 0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0  # as shares of the epochs
 CHECKED_ROWS = 30_000  # whose out-of-fold loss chooses among the checkpoints
 
-Report = Callable[[float, float], object]  # takes the share of the work that is done, and the loss
+Report = Callable[[float, float], None]  # takes the share of the work that is done, and the loss
 
 
 class Training(NamedTuple):
@@ -78,57 +78,22 @@ def initial_params(model: Model, prior: Array, count: int, generator: np.random.
     return params
 
 
-class Learner:
-    """One member, with what it carries from one checkpoint to the next."""
+def optimizer_between(start: int, stop: int, epochs: int, plan: Training) -> Adam:
+    """For the epochs from `start` to `stop`, out of `epochs`."""
 
-    def __init__(self, model: Model, params: Array, data: Data, plan: Training, key: int) -> None:
-        self.model, self.params, self.data, self.plan, self.key = model, params, data, plan, key
-        self.moments, self.state = np.zeros((2, len(params)), FLOAT), steps.State()
+    @cache  # the members ask for the same steps
+    def rate(progress: float) -> float:
+        return plan.rate * rise_and_fall((start + progress * (stop - start)) / epochs)
 
-    def next_run(self, start: int, stop: int, epochs: int) -> Run:
-        """For the epochs from `start` to `stop`, out of `epochs`."""
-        plan = self.plan
-        settings = steps.Settings(
-            epochs=stop - start,
-            earlier_epochs=start,
-            batch_size=batch_size(self.data.size),
-            shuffle=True,
-            dropout=plan.dropout,
-            rule=steps.ADAM,
-            rate=plan.rate,
-            beta2=0.99,
-            l2=plan.l2,
-            weight_decay=plan.weight_decay,
-        )
-        self.state = steps.State(steps=self.state.steps, current_rate=plan.rate)
-        return Run(
-            self.model,
-            self.params,
-            self.data,
-            settings,
-            state=self.state,
-            moments=self.moments,
-            key=self.key,
-            schedule=lambda share: rise_and_fall((start + share * (stop - start)) / epochs),
-        )
+    return Adam(rate, beta2=0.99, l2=plan.l2, weight_decay=plan.weight_decay)
 
 
-def train_to_checkpoint(
-    learners: list[Learner], start: int, stop: int, epochs: int, backend: str, report: Report
-) -> None:
-    runs = [learner.next_run(start, stop, epochs) for learner in learners]
-    first, state = runs[0], runs[0].state
-
-    def after_slice() -> bool:
-        done = stop - first.rows_left / first.settings.rows
-        loss = state.loss_sum / state.position if state.position else first.curve("loss")[-1:].sum()
-        report(done / epochs, float(loss))
-        return False
-
-    train(open_backend(backend, first.model).trainer, runs, after_slice)
-    for run in runs:
-        if message := divergence(run):
-            raise ValueError(message)
+def train_to_checkpoint(members: list[Member], start: int, epochs: int, report: Report) -> None:
+    """From epoch `start` to the next checkpoint, out of `epochs`."""
+    first = members[0]
+    train_together(members, lambda: report((start + first.epochs_done) / epochs, first.latest_loss))
+    for member in members:
+        member.raise_if_diverged()
 
 
 def train_members(
@@ -149,17 +114,25 @@ def train_members(
     model = Model(sizes, activations, task.output, task.loss, True, FLOAT)
     fold = assign_folds(task.y, plan.folds, generator)
     params = initial_params(model, task.prior, fold.max() + 1, generator)
-    learners = []
-    for member, own in enumerate(params):
-        unseen = fold == member
-        unseen[: plan.probes] |= (fold[: plan.probes] + 1) % len(params) == member
-        data = Data(X, task.y, task.weight, np.flatnonzero(~unseen).astype(np.int32))
-        learners.append(Learner(model, own, data, plan, int(generator.integers(2**63))))
+    subsets, keys = [], []
+    for number in range(len(params)):
+        unseen = fold == number
+        unseen[: plan.probes] |= (fold[: plan.probes] + 1) % len(params) == number
+        subsets.append(Data(X, task.y, task.weight, np.flatnonzero(~unseen).astype(np.int32)))
+        keys.append(int(generator.integers(2**63)))
 
-    epochs, checked = epoch_count(plan, learners[0].data.size), slice(CHECKED_ROWS)
+    epochs, checked = epoch_count(plan, subsets[0].size), slice(CHECKED_ROWS)
+    engine = open_backend(backend, model)
+    states: list[OptimizerState | None] = [None] * len(params)
     checkpoints, losses = [], []
     for start, stop in pairwise(sorted({0, *(round(share * epochs) for share in CHECKPOINTS)})):
-        train_to_checkpoint(learners, start, stop, epochs, backend, report)
+        optimizer = optimizer_between(start, stop, epochs, plan)
+        members = []
+        for own, data, key, state in zip(params, subsets, keys, states, strict=True):
+            options = FitOptions(optimizer, stop - start, batch_size(data.size), plan.dropout)
+            members.append(options.member(engine, own, data, key, state))
+        train_to_checkpoint(members, start, epochs, report)
+        states = [member.optimizer_state() for member in members]
         checkpoints.append(Ensemble(model, params.copy(), backend))
         logits = checkpoints[-1].out_of_fold(X[checked], fold[checked])
         losses.append(mean_loss(task, logits, checked))

@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 
 from numbann.kernels import formulas, primitives
 from numbann.kernels.model import Array
+from numbann.training.scaling import TargetScale
 
 FLOAT = np.dtype(np.float32)
 MOST_INDICATORS = 8  # classes whose frequency at a level can be an input
@@ -39,10 +40,10 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, y: Array, weight: Array | None) -> "Scale":
-        unit = np.abs(y).max() or 1.0  # whose square need not be a float
-        mean = np.average(y / unit, weights=weight)
-        deviation = np.sqrt(np.average((y / unit - mean) ** 2, weights=weight))
-        return cls(*map(float, (mean * unit, (deviation or 1.0) * unit, y.min(), y.max())))
+        largest = np.abs(y).max() or 1.0  # in this unit, no difference of targets overflows
+        scale = TargetScale.of(y[:, None] / largest, weight, robust=False)
+        mean, deviation = scale.centre[0] * largest, scale.unit[0] * largest
+        return cls(*map(float, (mean, deviation, y.min(), y.max())))
 
     def restore(self, outputs: Array) -> Array:
         return np.minimum(np.maximum(self.mean + self.deviation * outputs, self.low), self.high)

@@ -1,35 +1,168 @@
-"""Drives the training engine: the one loop behind `fit`, the estimators and `fit_many`."""
+"""The one driver of training, behind `Network.fit`, the estimators and the tabular models.
 
+Make a `Member` for each net, and `train_together`. To go on later, give the next member the
+same parameters and this one's `optimizer_state`.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from numbann.kernels.interface import Trainer
+from numbann.kernels.interface import Backend, Trainer
 from numbann.kernels.model import Array
-from numbann.kernels.run import Run
-from numbann.kernels.steps import DIVERGED
-from numbann.progress import Monitor, Pace
+from numbann.kernels.operands import Data
+from numbann.kernels.run import LossFunction, Run
+from numbann.kernels.steps import DIVERGED, LOSS, VALIDATION_LOSS, Settings
+from numbann.progress import Pace
+from numbann.training.optimizers import LevenbergMarquardt, Optimizer
 
 MakeTrainer = Callable[[Sequence[Run]], Trainer]
+AfterSlice = Callable[[], bool | None]  # it stops the training by returning True
 
 
-class History(NamedTuple):
-    """The losses of each epoch. Without a validation set, `validation_loss` is None."""
+class OptimizerState(NamedTuple):
+    """What a member goes on from, besides its parameters. Pickles hold the fields by name."""
 
-    loss: Array
-    validation_loss: Array | None
+    rule: int
+    moments: Array  # 2 x parameters
+    steps: int
+    epochs: int = 0  # with `key`, these give the next orders of rows and dropout masks
+    key: int = 0
+    decay: float = 1.0  # the factor by which the rate has been lowered between epochs
+    stalls: int = 0
+
+
+class Member(Run):
+    """One net's run on the rows of `data`, with the trainer that takes its steps.
+
+    It goes on from `earlier` if that is of the same update rule and size. `options` are `Run`'s.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        params: Array,
+        data: Data,
+        settings: Settings,
+        key: int,
+        earlier: OptimizerState | None,
+        **options: Any,
+    ) -> None:
+        if earlier and (earlier.rule, earlier.moments.shape[1]) != (settings.rule, len(params)):
+            earlier = None
+        moments = earlier and earlier.moments.astype(params.dtype)  # a copy
+        super().__init__(backend.model, params, data, settings, moments=moments, key=key, **options)
+        self.key = key
+        self.make_trainer: MakeTrainer = backend.trainer
+        if earlier:
+            state, settings.earlier_epochs = self.state, earlier.epochs
+            state.steps, state.current_rate = earlier.steps, settings.rate * earlier.decay
+            if settings.watch == LOSS:  # each run has its own validation set, and its own stalls
+                state.stalls = earlier.stalls
+
+    @property
+    def has_stepped(self) -> bool:
+        return bool(self.state.epoch or self.state.position)
+
+    @property
+    def epochs_done(self) -> float:
+        """With the share of one that is under way."""
+        epoch, position = self.state.epoch, self.state.position
+        return epoch + position / self.settings.rows if position else epoch
+
+    @property
+    def latest_loss(self) -> float:
+        """Of the epoch under way, or else of the last one. It is 0 before the first step."""
+        state = self.state
+        if state.position:
+            return state.loss_sum / state.position
+        return float(self.history[state.epoch - 1, 0]) if state.epoch else 0.0
+
+    def optimizer_state(self) -> OptimizerState | None:
+        """During training or after it. An epoch that is under way counts as done."""
+        state, settings, moments = self.state, self.settings, self.moments
+        if self.write_back is not None:
+            self.write_back()
+            moments = moments.copy()  # which training goes on to change
+        if state.status == DIVERGED:  # that has spoilt the moments
+            return None
+        epochs = settings.earlier_epochs + state.epoch + (state.position > 0)
+        decay = state.current_rate / settings.rate if settings.rate else 1.0
+        return OptimizerState(
+            settings.rule, moments, state.steps, epochs, self.key, decay, state.stalls
+        )
+
+    def divergence(self) -> str | None:
+        """What to tell the user if training has diverged."""
+        if self.state.status != DIVERGED:
+            return None
+        culprit = "the validation loss" if self.validating else "the loss or a parameter"
+        message = (
+            f"Training diverged in epoch {self.state.epoch + 1}: {culprit} is no longer "
+            "finite. The likely causes are too high a learning rate, or inputs or targets on too "
+            "large a scale: lower the rate, or standardise the data."
+        )
+        if self.loss_function is not None:
+            message += (
+                " Or the loss function has returned NaN: it must mask any NaN in y, in both "
+                "results."
+            )
+        return message
+
+    def raise_if_diverged(self) -> None:
+        if message := self.divergence():
+            raise ValueError(message)
+
+
+class FitOptions(NamedTuple):
+    """How to train, in the terms of `Network.fit`."""
+
+    optimizer: Optimizer | LevenbergMarquardt
+    epochs: int
+    batch_size: int  # 0 for all rows
+    dropout: float
+    shuffle: bool = True
+    patience: int | None = None
+
+    def member(
+        self,
+        backend: Backend,
+        params: Array,
+        data: Data,
+        key: int,
+        earlier: OptimizerState | None,
+        validation: Data | None = None,
+        loss_function: LossFunction | None = None,
+    ) -> Member:
+        settings, schedule = self.optimizer.settings(), self.optimizer.schedule()
+        settings.epochs, settings.batch_size = self.epochs, self.batch_size
+        settings.shuffle, settings.dropout = self.shuffle, self.dropout
+        if self.patience is not None:
+            settings.watch, settings.patience = VALIDATION_LOSS, self.patience
+        extras = {"schedule": schedule, "validation": validation, "loss_function": loss_function}
+        return Member(backend, params, data, settings, key, earlier, **extras)
+
+
+def train_together(members: Sequence[Member], after_slice: AfterSlice = lambda: False) -> None:
+    """`train` the members, in one group for each kind of trainer."""
+    groups = defaultdict(list)
+    for member in members:
+        groups[member.make_trainer].append(member)
+    for make_trainer, group in groups.items():
+        train(make_trainer, group, after_slice)
 
 
 def train(
-    kind: MakeTrainer,
+    make_trainer: MakeTrainer,
     runs: Sequence[Run],
-    after_slice: Callable[[], bool] = lambda: False,
+    after_slice: AfterSlice = lambda: False,
     by_epoch: bool = False,
 ) -> None:
     """Train until every run has ended or `after_slice` returns True. Then restore best epochs.
 
     With `by_epoch`, a slice ends where the first run's epoch does, if not before.
     """
-    trainer = kind(runs)  # which may set the runs' `row_cost`
+    trainer = make_trainer(runs)  # which may set the runs' `row_cost`
     pace = Pace(sum([run.row_cost for run in runs]), 2**31)
     try:
         for run in runs:
@@ -50,44 +183,3 @@ def train(
         trainer.close()
     for run in runs:
         run.restore_best()
-
-
-def divergence(run: Run) -> str | None:
-    """What to tell the user if the run has diverged."""
-    if run.state.status != DIVERGED:
-        return None
-    advice = ""
-    if run.loss_function is not None:
-        advice = (
-            " Or the loss function has returned NaN: it must mask any NaN in y, in both results."
-        )
-    return (
-        f"Training diverged in epoch {run.state.epoch + 1}: "
-        f"{'the validation loss' if run.validating else 'the loss or a parameter'} is no longer "
-        "finite. The likely causes are too high a learning rate, or inputs or targets on too "
-        "large a scale: lower the rate, or standardise the data." + advice
-    )
-
-
-def fit(kind: MakeTrainer, run: Run, monitor: Monitor) -> History:
-    state, reported = run.state, (0, 0)
-
-    def report() -> bool:
-        nonlocal reported
-        epoch, position = state.epoch, state.position
-        if not (run.running or monitor.has_audience):
-            return False
-        is_within_batch = (epoch, position) == reported
-        if state.status == DIVERGED or is_within_batch or run.validating:
-            return False
-        reported = epoch, position
-        loss = state.loss_sum / position if position else run.history[epoch - 1, 0]
-        done = epoch + position / run.settings.rows if position else epoch
-        return monitor.stops_at(done, float(loss))
-
-    with monitor:
-        train(kind, [run], report, by_epoch=monitor.callback is not None)
-    if message := divergence(run):
-        raise ValueError(message)
-    validated = run.validation is not None
-    return History(run.curve("loss"), run.curve("validation_loss") if validated else None)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from numbann.checks.arguments import flag, number, positive
 from numbann.kernels import steps
@@ -48,6 +48,7 @@ def checked_rate(schedule: Callable[[float], Any], progress: float) -> float:
 class Optimizer:
     """What the optimisers share. They hold no state, so one can serve many fits."""
 
+    rule: ClassVar[int]
     learning_rate: Rate
     _: KW_ONLY
     l2: float = 0.0
@@ -62,7 +63,7 @@ class Optimizer:
     def settings(self) -> Settings:
         """Those of a new run that this optimiser decides."""
         rate = 1.0 if callable(self.learning_rate) else self.learning_rate
-        return Settings(rate=rate, l2=self.l2, weight_decay=self.weight_decay)
+        return Settings(rule=self.rule, rate=rate, l2=self.l2, weight_decay=self.weight_decay)
 
     def schedule(self) -> Callable[[float], float] | None:
         """The checked rate as a function of the share of steps taken, unless it is constant."""
@@ -89,6 +90,7 @@ class SGD(Optimizer):
     """
 
     __module__ = "numbann"  # where pickles find it
+    rule = steps.SGD
 
     momentum: float = 0.0
     nesterov: bool = False
@@ -100,8 +102,7 @@ class SGD(Optimizer):
 
     def settings(self) -> Settings:
         settings = super().settings()
-        settings.rule, settings.momentum = steps.SGD, self.momentum
-        settings.nesterov = bool(self.nesterov)
+        settings.momentum, settings.nesterov = self.momentum, bool(self.nesterov)
         return settings
 
 
@@ -120,6 +121,7 @@ class Adam(Optimizer):
     """
 
     __module__ = "numbann"  # where pickles find it
+    rule = steps.ADAM
 
     learning_rate: Rate = 1e-3
     beta1: float = 0.9
@@ -134,8 +136,7 @@ class Adam(Optimizer):
 
     def settings(self) -> Settings:
         settings = super().settings()
-        settings.rule, settings.epsilon = steps.ADAM, self.epsilon
-        settings.beta1, settings.beta2 = self.beta1, self.beta2
+        settings.beta1, settings.beta2, settings.epsilon = self.beta1, self.beta2, self.epsilon
         return settings
 
 
@@ -154,6 +155,7 @@ class LevenbergMarquardt:
     """
 
     __module__ = "numbann"  # where pickles find it
+    rule = LEVENBERG_MARQUARDT
 
     l2: float | Literal["auto"] = "auto"
 
@@ -165,7 +167,7 @@ class LevenbergMarquardt:
 
     def settings(self) -> Settings:
         """Those of a new run that this optimiser decides."""
-        return Settings(rule=LEVENBERG_MARQUARDT, l2=0.0 if self.l2 == "auto" else self.l2)
+        return Settings(rule=self.rule, l2=0.0 if self.l2 == "auto" else self.l2)
 
     def schedule(self) -> None:
         """It has no learning rate."""

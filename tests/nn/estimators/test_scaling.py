@@ -8,10 +8,10 @@ import pytest
 from sklearn.metrics import r2_score
 
 from numbann import MLPRegressor
-from numbann.estimators.scaling import last_layer, median_and_spread, quantile
 from numbann.estimators.stochastic import follow_scale
 from numbann.kernels import open_backend
 from numbann.kernels.operands import Data
+from numbann.training.scaling import last_layer, median_and_spread, quantile
 
 X, TEST = np.random.default_rng(0).standard_normal((2, 2000, 5))
 y, TRUTH = (3 * x[0] + 2 * np.sin(2 * x[1]) + x[2] * x[3] for x in (X.T, TEST.T))

@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from numbann import TabularClassifier, TabularRegressor, progress
 from numbann.data import load_titanic_frame
+from numbann.tabular import recipe
 from tests.nn.tabular.tables import mixed, rmse
 
 
@@ -48,7 +49,18 @@ def test_out_of_fold_attributes_follow_the_given_rows(regressor, classifier):
     assert_allclose(classifier.oof_proba_.sum(axis=1), 1)
 
 
-def test_probabilities_are_calibrated():
+@pytest.mark.parametrize("confidence", [0.5, 1, 2])
+def test_probabilities_are_calibrated(monkeypatch, confidence):
+    """Members are nearly calibrated as they come, so some are made too timid or too sure."""
+    honest_fit = recipe.fit
+
+    def distorted_fit(*arguments, **keywords):
+        fit = honest_fit(*arguments, **keywords)
+        fit.ensemble.params[:, fit.ensemble.model.layers[-1].offset :] *= confidence
+        fit.logits[...] *= confidence
+        return fit
+
+    monkeypatch.setattr(recipe, "fit", distorted_fit)
     draw = np.random.default_rng(0)
     X = draw.normal(size=(8000, 5))
     truth = expit(2 * X[:, 0] + X[:, 1] * X[:, 2])
