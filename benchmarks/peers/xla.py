@@ -78,12 +78,12 @@ def unpack(case, params):
     return layers
 
 
-def folded(case, layers):
+def merged(case, layers):
     """The layers of a net with no activation as one, if that is less work."""
     inputs, outputs = case.sizes[0], case.sizes[-1]
     per_row = sum(a * b for a, b in pairwise(case.sizes))
-    folding = min(inputs, outputs) * per_row
-    if not case.folds or folding + case.rows * inputs * outputs >= case.rows * per_row:
+    merging = min(inputs, outputs) * per_row
+    if not case.merges_layers or merging + case.rows * inputs * outputs >= case.rows * per_row:
         return layers
     bias = reduce(lambda x, layer: x @ layer[0] + layer[1], layers[1:], layers[0][1])
     return [(jnp.linalg.multi_dot([w for w, _ in layers]), bias)]
@@ -101,7 +101,7 @@ def logits(case, params, X, form=PLAIN):
     """Rows x outputs, or its transpose. `params` is the layers, or one flat vector."""
     layers = params if isinstance(params, list) else unpack(case, params)
     x = X.T if form.transposed else X
-    for k, (w, b) in enumerate(folded(case, layers)):
+    for k, (w, b) in enumerate(merged(case, layers)):
         x = affine(ACTIVATIONS[case.activation](x) if k else x, w, b, form)
     return x
 
