@@ -76,7 +76,7 @@ def trainer_for(net: Parts, options: FitOptions, loss: Function | None) -> MakeT
     name = net.backend_name
     if isinstance(options.optimizer, LevenbergMarquardt):
         levenberg_marquardt.check(net.backend.model, name, options.dropout, loss is not None)
-        return levenberg_marquardt.Options(name, optimizer.l2 == "auto").trainer
+        return levenberg_marquardt.Options(name, options.optimizer.l2 == "auto").trainer
     if loss is not None and not net.backend.trainer.takes_loss_functions:
         raise ValueError(f"backend={name!r} cannot train on a loss function: use 'cpu'")
     return net.backend.trainer
