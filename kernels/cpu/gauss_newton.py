@@ -16,8 +16,8 @@ from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_w
 from numbann.kernels.cpu.passes.jacobian import select_output
 from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.cpu.vector.activations import clear_weightless, scale_lines
-from numbann.kernels.cpu.vector.copying import Rows, fill, load_rows
-from numbann.kernels.cpu.vector.tiles import ADD, Product, View, multiply
+from numbann.kernels.cpu.vector.copying import Rows, fill, load_rows, prefetch_matrix
+from numbann.kernels.cpu.vector.tiles import ADD, TILE_LINES, Product, View, multiply
 from numbann.kernels.records import Bytes, Integers, Reals, record
 
 STRIP = 32  # columns of J, whose copy for one block stays in the first-level cache
@@ -93,11 +93,14 @@ def add_products(block: Block, gradients: Reals, start: int, stop: int, out: Rea
     for top in range(start, size, CACHED_LINES):
         bottom = min(top + CACHED_LINES, size)
         for column in range(start, min(stop, bottom), STRIP):
-            width, line = min(STRIP, stop - column), max(top, column)
+            width = min(STRIP, stop - column)
             load_rows(strip, View(gradients, stride, 1), Rows(None, column, width, 0), rows)
-            c = View(out + (line * size + column), size, 1)
-            a = View(gradients + line * stride, stride, 1)
-            multiply(Product(c, a, strip, bottom - line, width, rows, no_bias, ADD, None))
+            for line in range(max(top, column), bottom, TILE_LINES):
+                lines = min(TILE_LINES, bottom - line)
+                c = View(out + (line * size + column), size, 1)
+                a = View(gradients + line * stride, stride, 1)
+                prefetch_matrix(c, lines, width)  # a large result is in no cache, and is read last
+                multiply(Product(c, a, strip, lines, width, rows, no_bias, ADD, None))
 
 
 @by_address

@@ -110,8 +110,8 @@ def solve(fittings: Sequence[Fitting]) -> None:
     try:
         together = [solver for solver in solvers if type(solver) is Stochastic]
         train_together([solver.member for solver in together])
-        for solver in together:
-            solver.print_progress()
+        for each in together:
+            each.print_progress()
         for solver in solvers:
             if type(solver) is not Stochastic:
                 solver.solve()

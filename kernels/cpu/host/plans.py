@@ -38,12 +38,15 @@ from numbann.kernels.records import contiguous
 CACHED_TABLE = 2**23  # bytes: a larger X comes from memory
 IN_PLACE_BYTES = 128  # the shortest row of such an X that is quicker to read in place
 IN_PLACE_VECTORS = 100  # for a cached X, the least work in a row that is
+MOST_IDLE_LANES = 10  # with more, even transposing X is quicker than a layer that reads it in place
 
 
 def is_quicker_in_place(layer: Layer, dtype: np.dtype[Any], rows: int) -> bool:
     """Whether a first layer had better read X where it lies, if it is the only one to read it."""
     row_bytes = layer.fan_in * dtype.itemsize
     if ceil_div(layer.fan_out, lanes(dtype)) not in ROWS_BY_WIDTH:
+        return False
+    if lanes(dtype) - layer.fan_out > MOST_IDLE_LANES:
         return False
     if rows * row_bytes > CACHED_TABLE:
         return row_bytes >= IN_PLACE_BYTES

@@ -208,6 +208,15 @@ def interleave(out: Pointer, source: View, units: Value, rows: Value) -> Value:
 
 
 @inline_routine
+def prefetch_matrix(matrix: View, m: Value, n: Value) -> None:
+    """Its rows are contiguous, and need not start on a cache line."""
+    per_line = CACHE_LINE // simd.bytes_of(matrix.at.kind)
+    for i in loop(0, m):
+        for j in loop(0, n + (per_line - 1), per_line):
+            (matrix.at + (matrix.row_stride * i + j)).prefetch()
+
+
+@inline_routine
 def only_if(condition: Value, at: Pointer) -> Pointer:
     """The pointer, or else a null one."""
     return Pointer(simd.builder().select((condition != 0).raw, at.raw, at.raw.type(None)), at.kind)

@@ -23,7 +23,8 @@ STORE, ADD, RELU, GATE, RELU_GATE = range(5)
 # Lines, and the widths in registers that go with them. Each needs 8 to 12 sums in flight to hide
 # the latency of a multiply-add. With 32 registers the tall tiles are twice as wide.
 _WIDE = (4, 2) if target.REGISTERS == 32 else (2,)
-BROADCAST_TILES = ((6, _WIDE), (4, (3, 2)), (2, (4, 2)), (1, (8, 4, 2)))
+TILE_LINES = 6  # in the tallest
+BROADCAST_TILES = ((TILE_LINES, _WIDE), (4, (3, 2)), (2, (4, 2)), (1, (8, 4, 2)))
 # Columns, and the lines that go with them.
 DOT_TILES = ((4, (3, 2, 1)), (2, (4, 1)), (1, (4, 1)))
 SLAB_BYTES = 384  # of the summed axis, in one slab of a long sum

@@ -47,7 +47,7 @@ def test_reading_x_in_place_changes_no_bit(units, bias, dtype):
 
 
 def test_x_that_is_read_in_place_is_still_checked():
-    net, _, X, *_ = problem("cpu", [603, 2, 3], 50, dtype="float32")
+    net, _, X, *_ = problem("cpu", [603, 8, 3], 50, dtype="float32")
     assert forward_job(net.model, X, 1).plan.affine_in_place
     net.weights[0][-1] = 0
     for bad in (np.nan, np.inf):
