@@ -62,7 +62,6 @@ LARGEST_GROUP = 30  # candidates: a whole number of tiles
 GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
 SPILLED_GROUP_BYTES = 2**21  # ... or the third, which costs less than loading X for each candidate
 LEAST_SHARING = 4  # candidates that repay sharing X, or the tiles of a narrow first layer
-LEAST_TASK_WORK = 10**5  # for which claiming a task costs little
 SAMPLE_SPAN = 1024 * GROUP  # parameters in a task that writes candidates
 NOISE_SPAN = 16 * GROUP  # ... and in one that adds up the noise of them all
 
@@ -146,21 +145,22 @@ def segmented(model: Model, purpose: int, X: Matrix, readers: int) -> tuple[Plan
 
 
 def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
-    shape = Shape.of(X)
-    are_few = shape.rows <= FEW_ROWS and shape.nonzeros is None
-    plan, work, segment_rows = segmented(model, FEW_OUTPUTS if are_few else OUTPUTS, X, 1)
-    segments, group = ceil_div(shape.rows, segment_rows), max(1, LEAST_TASK_WORK // work)
-    tasks = ceil_div(members, group) * segments
+    (rows, nonzeros), has_own_rows = Shape.of(X), len(X.shape) == 3
+    are_few = rows <= FEW_ROWS and nonzeros is None
+    readers = 1 if are_few or has_own_rows else members
+    plan, work, segment_rows = segmented(model, FEW_OUTPUTS if are_few else OUTPUTS, X, readers)
+    segments = ceil_div(rows, segment_rows)
+    most = members * segments // tasks_wanted(members * work)
+    fields = grouped(model, plan, X, members, False, most, shares_blocks=readers > 1)
+    tasks = ceil_div(members, fields["group"]) * segments
+    values = plan.n_values + fields["group"] * fields["slot_size"]
     return ForwardJob(
-        plan=plan,
-        features=features_of(X, model.dtype),
-        member_bytes=X.strides[0] if len(X.shape) == 3 else 0,
-        members=members,
-        group=group,
-        rows=shape.rows,
+        shares_blocks=readers > 1,
+        member_bytes=X.strides[0] if has_own_rows else 0,
         segment_rows=segment_rows,
         segments=segments,
-        **sized(tasks, members * work, plan.n_values + plan.n_merged, model.dtype),
+        **fields,
+        **sized(tasks, members * work, values, model.dtype),
     )
 
 
@@ -186,7 +186,13 @@ def tasks_wanted(work: float) -> int:
 
 
 def grouped(
-    model: Model, plan: Plan, X: Matrix, candidates: int, draws: bool, most: int
+    model: Model,
+    plan: Plan,
+    X: Matrix,
+    candidates: int,
+    draws: bool,
+    most: int,
+    shares_blocks: bool = True,
 ) -> dict[str, Any]:
     """The fields of a `CandidatesJob`, with at most this many candidates in a group."""
     each_bytes = (model.n_params + plan.n_merged) * model.dtype.itemsize
@@ -196,7 +202,8 @@ def grouped(
     group = max(1, min(LARGEST_GROUP, fitting, most, candidates))
     first, slot_merged = plan.layers[0], draws * model.n_params
     slot_size, slot_first_z = round_up(slot_merged + plan.n_merged, WIDEST_VECTOR), NOWHERE
-    if group >= LEAST_SHARING and plan.rows_in_lanes and is_narrow(first.fan_in, first.fan_out):
+    can_share = shares_blocks and group >= LEAST_SHARING and plan.rows_in_lanes
+    if can_share and is_narrow(first.fan_in, first.fan_out):
         slot_size, slot_first_z = slot_size + first.fan_out * plan.unit_stride, slot_size
     return {
         "plan": plan,

@@ -118,7 +118,7 @@ def is_narrow(fan_in: int, fan_out: int) -> bool:
 
 def rectifies(layers: Sequence[Layer], index: int, use: Use) -> bool:
     """Whether a layer's product applies its ReLU. Some first layers have no such product."""
-    is_shared = use.purpose == SCORES and is_narrow(*layers[0][:2])
+    is_shared = use.purpose in (OUTPUTS, SCORES) and is_narrow(*layers[0][:2])
     special = index == 0 and (use.sparse or use.in_place or is_shared)
     return layers[index].activation == "relu" and not (special or use.stores_all_slopes)
 

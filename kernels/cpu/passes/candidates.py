@@ -48,16 +48,23 @@ def use_candidate(
 
 
 @by_address
+def merge_group(job: CandidatesJob, block: Block, center: Reals, leader: int) -> None:
+    if job.plan.n_merges:
+        for member in range(members_of(job, leader)):
+            use_candidate(job, block, center, leader, member)
+            merge_layers(block, block.params, block.merged)
+
+
+@by_address
 def prepare_group(
     job: CandidatesJob, block: Block, center: Reals, scale: Reals, noise: Noise, leader: int
 ) -> None:
-    """Draw and merge its members."""
-    for member in range(members_of(job, leader)):
-        use_candidate(job, block, center, leader, member)
-        if job.draws:
-            draw(block.params, center, scale, noise, leader + member, 0, job.plan.n_params)
-        if job.plan.n_merges:
-            merge_layers(block, block.params, block.merged)
+    """Draw its members, and merge their layers."""
+    if job.draws:
+        for member in range(members_of(job, leader)):
+            slot = slot_of(job, block, member)
+            draw(slot, center, scale, noise, leader + member, 0, job.plan.n_params)
+    merge_group(job, block, center, leader)
 
 
 @by_address
