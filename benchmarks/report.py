@@ -25,6 +25,7 @@ SUITES = {
     "test_derivatives": "Derivatives and loss functions",
     "test_surrogates": "Levenberg-Marquardt",
     "test_simulators": "Simulators",
+    "test_learning": "Learning inside a loop, on one thread",
     "test_control": "Control",
     "test_experiments": "Teaching experiments",
     "test_scaling": "Ten times the work",
