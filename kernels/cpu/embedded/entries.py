@@ -22,8 +22,10 @@ from numbann.kernels.cpu.passes.block import Block, Plan
 from numbann.kernels.cpu.passes.few_rows import Strided, write_forward
 from numbann.kernels.cpu.passes.forward import forward_pass, forward_rows, load_inputs
 from numbann.kernels.cpu.passes.jacobian import write_jacobian
+from numbann.kernels.cpu.passes.one_row import backward_row, forward_with_slopes, read_row
 from numbann.kernels.cpu.passes.workers import as_doubles, as_reals, close_block, open_block
 from numbann.kernels.cpu.vector.copying import itemsize_of, only_if
+from numbann.kernels.cpu.vector.heads import Logits, output_gradient, pad_weights
 from numbann.kernels.cpu.vector.simd import Pointer
 from numbann.kernels.records import Bytes, Integers, Reals, Record, record
 
@@ -63,6 +65,7 @@ class Handle(Record):
     row_jacobian_plan: Plan
     block_jacobian_plan: Plan
     row_backward_plan: Plan
+    few_rows_backward_plan: Plan
     block_backward_plan: Plan
 
 
@@ -198,6 +201,40 @@ def jacobian(
     return write_result(handle, plan, params if params else handle.params, 1, X, out, True)
 
 
+@inlined
+def row_of(array: Operand) -> Strided:
+    return Strided(array.at, 0, array.column_stride, array.itemsize)
+
+
+@inlined
+def backward_one(
+    plan: Plan, params: Reals, x: Operand, d_outputs: Operand, gradient: Reals, d_inputs: Operand
+) -> int:
+    size = plan.n_values + plan.row_stride
+    memory = reserve(size, params)
+    if not memory:
+        return NO_MEMORY
+    values, last, outputs = as_reals(memory), plan.layers[plan.depth - 1].outputs, plan.n_outputs
+    delta = values + (plan.n_values + last)
+    forward_with_slopes(plan, params, row_of(x), values)
+    if plan.output:  # whose routine has the rows in the lanes
+        z, y, weight = values + plan.z, values + plan.y, values + plan.weight
+        read_row(y, plan.head_stride, row_of(d_outputs), outputs)
+        for unit in range(outputs):
+            z[unit * plan.head_stride] = values[last + unit]
+        pad_weights(weight, False, 1)
+        output_gradient(
+            plan.loss_gradient, Logits(z, y, weight, False, plan.head_stride, outputs, 1, 0.0)
+        )
+        for unit in range(outputs):
+            delta[unit] = z[unit * plan.head_stride]
+    else:
+        read_row(delta, 1, row_of(d_outputs), outputs)
+    backward_row(plan, params, values, gradient, row_of(d_inputs))
+    release(size, params, memory)
+    return DONE
+
+
 @by_address
 def backward(
     handle: Handle,
@@ -214,7 +251,14 @@ def backward(
     if error or not d_outputs_fit:
         return error or WRONG_D_OUTPUTS
     params, size = params if params else handle.params, handle.n_params
-    plan = handle.row_backward_plan if X.rows < handle.block_rows else handle.block_backward_plan
+    is_direct = is_packed(gradient, params) and not may_overlap(
+        gradient, packed(params, 1, 1, size)
+    )
+    if X.rows == 1 and is_direct:
+        plan = handle.row_backward_plan
+        return backward_one(plan, params, X, d_outputs, as_reals(gradient.at), d_inputs)
+    are_few = X.rows < handle.block_rows
+    plan = handle.few_rows_backward_plan if are_few else handle.block_backward_plan
 
     # After the block's values come the packed copies that are needed, and a long sum's total.
     is_at_risk = may_overlap(gradient, d_outputs) or may_overlap(d_inputs, d_outputs)

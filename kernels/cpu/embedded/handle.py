@@ -60,6 +60,7 @@ class Handle:
             block_plan=block_plan(model, OUTPUTS),
             row_jacobian_plan=make_plan(model, Use(JACOBIAN, 1, sparse=False)),
             block_jacobian_plan=block_plan(model, JACOBIAN),
-            row_backward_plan=make_plan(model, Use(BACKWARD, few_rows, sparse=False)),
+            row_backward_plan=make_plan(model, Use(BACKWARD, 1, sparse=False)),
+            few_rows_backward_plan=make_plan(model, Use(BACKWARD, few_rows, sparse=False)),
             block_backward_plan=make_plan(model, Use(BACKWARD, BACKWARD_ROWS, sparse=False)),
         )

@@ -6,7 +6,7 @@ in the network's dtype.
 
 from typing import NamedTuple
 
-from numbann.kernels.cpu.compiling.decorators import by_address, inlined
+from numbann.kernels.cpu.compiling.decorators import inlined
 from numbann.kernels.cpu.compiling.pointers import Integer
 from numbann.kernels.cpu.compiling.routines import inline_routine, routine
 from numbann.kernels.cpu.passes.block import Block
@@ -92,7 +92,7 @@ def packed_like(at: Reals, array: Operand) -> Operand:
     return packed(at, array.members, array.rows, array.columns)
 
 
-@by_address
+@inlined
 def is_packed(array: Operand, like: Reals) -> bool:
     own = packed_like(like, array)
     return bool(
@@ -109,7 +109,7 @@ def has_whole_strides(array: Operand) -> bool:
     return not (array.member_stride | array.row_stride | array.column_stride) & array.itemsize - 1
 
 
-@by_address
+@inlined
 def may_overlap(array: Operand, other: Operand) -> bool:
     """Whether a packed array has a byte between the lowest and the highest of the other's."""
     reaches = (

@@ -38,6 +38,23 @@ def apply(function: Any, z: Pointer, count: Any) -> None:
         simd.call_at(function, Value(z.raw), count)
 
 
+def read_rows(plan: Any, X: Strided, rows: list[Any], values: Pointer) -> Value:
+    """Returns whether a value is not finite."""
+    faulty, stride = Variable(simd.constant(0, simd.FLAG)), plan.row_stride
+    for place, column, at in elements(X, rows, plan.layers[0].fan_in):
+        values[stride * place + column] = value = at[0].to(values.kind)
+        faulty.value |= ~(abs(value) < math.inf)
+    return faulty.value
+
+
+def write_affine(
+    plan: Any, layer: Any, params: Pointer, values: Pointer, rows: int, in_order: bool
+) -> None:
+    z, x = values + layer.outputs, values + layer.inputs
+    weights = Weights(params + layer.weights, layer.fan_in, layer.fan_out, plan.bias)
+    write_layer(RowLayer(z, x, plan.row_stride, weights, layer.rectifies), rows, in_order)
+
+
 def write_forward(
     plan: Any,
     params: Pointer,
@@ -48,25 +65,19 @@ def write_forward(
     in_order: bool,
 ) -> Value:
     """Returns 1 if a value of X is not finite, else 0."""
-    faulty, stride = Variable(simd.constant(0, simd.FLAG)), plan.row_stride
-    for place, column, at in elements(X, rows, plan.layers[0].fan_in):
-        values[stride * place + column] = value = at[0].to(values.kind)
-        faulty.value |= ~(abs(value) < math.inf)
-
+    faulty, stride = read_rows(plan, X, rows, values), plan.row_stride
     for index in loop(0, plan.depth):
         layer = plan.layers[index]
-        z, x, w = values + layer.outputs, values + layer.inputs, params + layer.weights
-        weights = Weights(w, layer.fan_in, layer.fan_out, plan.bias)
-        write_layer(RowLayer(z, x, stride, weights, layer.rectifies), len(rows), in_order)
+        write_affine(plan, layer, params, values, len(rows), in_order)
         for place in range(len(rows)):
-            apply(layer.activation, z + stride * place, layer.fan_out)
+            apply(layer.activation, values + (layer.outputs + stride * place), layer.fan_out)
 
     z = values + plan.layers[plan.depth - 1].outputs
     for place in range(len(rows)):
         apply(plan.output, z + stride * place, plan.n_outputs)
     for place, column, at in elements(out, rows, plan.n_outputs):
         at.store(z[stride * place + column].to(at.kind))
-    return faulty.value.to(INDEX)
+    return faulty.to(INDEX)
 
 
 @family

@@ -58,6 +58,22 @@ def test_the_same_results_as_from_python(output, dtype):
             assert_pair(backward(net, rows, d_outputs), reference.backward(rows, d_outputs), dtype)
 
 
+def test_one_row_of_narrow_layers_in_the_narrowest_vectors():
+    script = """
+        import numpy as np
+        from numba import njit
+        from numbann import Network
+
+        backward = njit(lambda net, x, d, out: net.backward(x, d, None, out))
+        for sizes in [1, 1, 1], [1, 5, 2, 1], [5, 1, 9, 3]:
+            net = Network(sizes, "tanh", "identity", dtype="float64", backend="numpy")
+            x, d, padded = np.ones(sizes[0]), np.ones(sizes[-1]), np.zeros(len(net.params) + 8)
+            found = backward(net, x, d, (padded[:-8], np.empty_like(x)))
+            print(all(map(np.allclose, found, net.backward(x, d))) and not padded[-8:].any())
+    """
+    assert python("-c", script, NUMBA_CPU_NAME="generic").split() == ["True"] * 3
+
+
 def test_derivatives_take_params_and_any_out():
     net, reference, X, *_ = problem("cpu", [3, 9, 3], 200, activation="tanh", output="identity")
     params, d_outputs = net.sample(1)[0], np.cos(X)
