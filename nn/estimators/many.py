@@ -14,9 +14,9 @@ from sklearn.utils import check_random_state, indexable
 
 from numbann.estimators.base import BaseMLP
 from numbann.estimators.fitting import Snapshot
+from numbann.estimators.folds import take_rows
 from numbann.estimators.problem import Dataset, Extras
-from numbann.estimators.sklearn_private import take_rows
-from numbann.estimators.waves import SEEDS, Task, fit_in_waves, in_shards
+from numbann.estimators.waves import SEEDS, Task, fit_in_waves, in_shares
 
 Estimator = TypeVar("Estimator", bound=BaseMLP)
 
@@ -50,6 +50,7 @@ def select(X: Any, y: Any, weight: Any, rows: Any) -> Dataset:
         if rows.ndim != 1 or rows.dtype.kind not in "biu" or not len(rows):
             raise ValueError("each of rows must be None, or a 1-D array of row indices or booleans")
         try:
+            rows = np.arange(X.shape[0] if hasattr(X, "shape") else len(X))[rows]  # as indices
             X, y, weight = (take_rows(each, rows) for each in (X, y, weight))
         except IndexError as error:
             raise ValueError(f"rows does not fit X: {error}") from None
@@ -76,7 +77,7 @@ def fit_entries(X: Any, y: Any, weight: Any, entries: Sequence[Entry]) -> list[A
 
     snapshots = [Snapshot(entry.estimator) for entry in entries]
     try:
-        return list(fit_in_waves(tasks(), finish, strict=True))
+        return list(fit_in_waves(tasks(), finish))
     except Exception as error:
         for snapshot in snapshots:
             snapshot.restore()
@@ -106,7 +107,7 @@ def fit_many(
     rows : sequence, optional
         For each estimator, the indices of the rows that it trains on, or None for all.
     n_jobs : int, optional
-        Hand shards of the estimators to this many joblib workers. One process already uses every
+        Hand shares of the estimators to this many joblib workers. One process already uses every
         core, so this is for a cluster.
 
     Returns
@@ -129,7 +130,7 @@ def fit_many(
     for member in members:  # now, and not after the waves before its own
         member._check_parameters(member)
     entries = [*map(Entry, range(len(members)), members, picks, random_states(members))]
-    results = in_shards(partial(fit_entries, X, y, sample_weight), entries, n_jobs)
+    results = in_shares(partial(fit_entries, X, y, sample_weight), entries, n_jobs)
     for (_, member, _, stream), (fitted, advanced, _) in zip(entries, results, strict=True):
         if fitted is not member:  # a worker's copy
             member.__dict__ = fitted.__dict__ | {"random_state": member.random_state}

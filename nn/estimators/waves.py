@@ -34,11 +34,10 @@ class Task(NamedTuple):
 
 
 class Entrant(NamedTuple):
-    """A task in a wave. With neither of the others, it is a subclass with a `fit` of its own."""
+    """A task in a wave."""
 
     task: Task
-    fitting: Fitting | None = None
-    error: Exception | None = None
+    fitting: Fitting | None  # None for a subclass with a `fit` of its own
 
 
 def with_random_state(task: Task, call: Callable[[], Result]) -> Result:
@@ -51,11 +50,8 @@ def with_random_state(task: Task, call: Callable[[], Result]) -> Result:
 
 def enrol(task: Task) -> Entrant:
     if type(task.estimator).fit is not BaseMLP.fit:
-        return Entrant(task)
-    try:
-        fitting = with_random_state(task, lambda: prepare(task.estimator, task.dataset))
-    except Exception as error:
-        return Entrant(task, error=error)
+        return Entrant(task, None)
+    fitting = with_random_state(task, lambda: prepare(task.estimator, task.dataset))
     fitting.before.attributes["random_state"] = task.estimator.random_state
     return Entrant(task, fitting)
 
@@ -63,7 +59,7 @@ def enrol(task: Task) -> Entrant:
 def memory_needed(entrant: Entrant, datasets: set[Dataset]) -> int:
     """Bytes that the member adds to a wave that has these datasets. The first one is free."""
     if entrant.fitting is None:
-        return WAVE_BYTES if entrant.error is None else MEMBER_BYTES
+        return WAVE_BYTES
     params, (X, y, *_) = entrant.fitting.problem.params, entrant.fitting.problem.data
     own = PARAMETER_COPIES * params.nbytes + y.nbytes + ROW_BYTES * len(y) + MEMBER_BYTES
     if not datasets or entrant.task.dataset in datasets:
@@ -72,29 +68,27 @@ def memory_needed(entrant: Entrant, datasets: set[Dataset]) -> int:
 
 
 def fit_in_waves(
-    tasks: Iterable[Task], finish: Callable[[Task, Exception | None], Result], strict: bool
+    tasks: Iterable[Task], finish: Callable[[Task, Exception | None], Result]
 ) -> Iterator[Result]:
     """Fit each task, and yield what `finish` makes of it and of its error, if any.
 
-    A task is taken only when its wave forms, and is not held after it. With `strict`, bad input
-    raises, and the members of its wave are as they were.
+    A task is taken only when its wave forms, and is not held after it. Bad input raises, and
+    the members of its wave are as they were.
     """
     tasks = iter(tasks)
-    while wave := next_wave(tasks, strict):
+    while wave := next_wave(tasks):
         solve([entrant.fitting for entrant in wave if entrant.fitting])
         while wave:
             yield finish(wave[0].task, conclude(wave.pop(0)))
 
 
-def next_wave(tasks: Iterator[Task], strict: bool) -> list[Entrant]:
+def next_wave(tasks: Iterator[Task]) -> list[Entrant]:
     wave: list[Entrant] = []
     datasets: set[Dataset] = set()
     size = 0
     try:
         while size < WAVE_BYTES and (task := next(tasks, None)):
             wave.append(entrant := enrol(task))
-            if strict and entrant.error:
-                raise entrant.error
             size += memory_needed(entrant, datasets)
             datasets.add(task.dataset)
     except BaseException:
@@ -109,11 +103,11 @@ def solve(fittings: Sequence[Fitting]) -> None:
     solvers = [fitting.solver for fitting in fittings]
     try:
         together = [solver for solver in solvers if type(solver) is Stochastic]
-        train_together([solver.member for solver in together])
-        for solver in together:
-            solver.print_progress()
+        train_together([each.member for each in together])
         for solver in solvers:
-            if type(solver) is not Stochastic:
+            if type(solver) is Stochastic:
+                solver.print_progress()
+            else:
                 solver.solve()
     except BaseException:
         for fitting in fittings:
@@ -124,20 +118,20 @@ def solve(fittings: Sequence[Fitting]) -> None:
 
 
 def conclude(entrant: Entrant) -> Exception | None:
-    task, fitting, error = entrant
+    task, fitting = entrant
     try:
         if fitting:
             fitting.judge()
-        elif error is None:
+        else:
             X, y, extras = task.dataset.X, task.dataset.y, task.dataset.extras._asdict()
             given = {name: value for name, value in extras.items() if value is not None}
             with_random_state(task, lambda: task.estimator.fit(X, y, **given))
     except Exception as failure:
         return failure
-    return error
+    return None
 
 
-def in_shards(
+def in_shares(
     work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], n_jobs: int | None
 ) -> list[Result]:
     """`work(items)`, with the items dealt out to joblib's workers if there are several."""
@@ -146,8 +140,8 @@ def in_shards(
         return work(items)
     calls = (delayed(with_warnings)(work, items[k::workers]) for k in range(workers))
     results: list[Any] = [None] * len(items)
-    for k, (shard, messages) in enumerate(Parallel(workers)(calls)):
-        results[k::workers] = shard
+    for k, (share, messages) in enumerate(Parallel(workers)(calls)):
+        results[k::workers] = share
         for message in messages:
             warnings.warn(message, stacklevel=3)
     return results

@@ -1,4 +1,4 @@
-"""`MLPGridSearchCV` against `GridSearchCV`, which also pins the private names that it uses."""
+"""`MLPGridSearchCV` against `GridSearchCV`."""
 
 import weakref
 
@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
 from sklearn.metrics import accuracy_score, make_scorer
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
@@ -57,6 +57,14 @@ CASES = {
             "scale__sample_weight": weight,
         },
     ),
+    "only groups": (PIPELINE, GRID, {"cv": GroupKFold(3)}, {"groups": np.arange(len(y)) % 7}),
+    "scorers": (
+        PIPELINE,
+        {"mlp__hidden_layer_sizes": [(3,), (4,)], "pca__whiten": [True], "mlp__solver": ["sgd"]},
+        {"scoring": {"a": make_scorer(accuracy_score), "b": "f1_macro"}, "refit": "b"},
+        {},
+    ),
+    "unweighted": (MLP, [{"alpha": [0, 0.5]}, {"batch_size": [9, "auto"]}], {}, {}),
     "bare": (
         MLPRegressor(max_iter=9, random_state=0),
         {"hidden_layer_sizes": [(3,), (4, 2)], "solver": ["adam", "lbfgs"]},
@@ -69,7 +77,10 @@ CASES = {
 def assert_same_search(ours, theirs):
     assert ours.cv_results_.keys() == theirs.cv_results_.keys()
     for key, expected in theirs.cv_results_.items():
-        if key.endswith("_time") or key.startswith("param"):
+        if key.startswith("param_"):
+            assert ours.cv_results_[key].dtype == expected.dtype
+            assert ours.cv_results_[key].tolist() == expected.tolist()
+        elif key.endswith("_time") or key == "params":
             assert len(ours.cv_results_[key]) == len(expected)
         else:
             np.testing.assert_array_equal(ours.cv_results_[key], expected, err_msg=key)
@@ -85,6 +96,20 @@ def test_results_equal_those_of_grid_search(case):
     estimator, grid, settings, params = CASES[case]
     searches = (kind(estimator, grid, **settings) for kind in (MLPGridSearchCV, GridSearchCV))
     assert_same_search(*(search.fit(X, y, **params) for search in searches))
+
+
+@pytest.mark.parametrize("case", sorted(CASES.keys() - {"groups", "bare"}))
+@pytest.mark.parametrize("form", [lambda data: data, np.asarray, lambda data: data.values.tolist()])
+def test_usual_searches_are_not_handed_over(monkeypatch, case, form):
+    estimator, grid, settings, params = CASES[case]
+    monkeypatch.setattr(GridSearchCV, "fit", None)
+    MLPGridSearchCV(estimator, grid, **settings).fit(form(X), form(y), **params)
+
+
+def test_a_failure_does_not_use_up_a_generator_of_splits():
+    search = MLPGridSearchCV(MLP, {"alpha": [0, -1]}, cv=KFold(2).split(X))
+    with pytest.warns(FitFailedWarning), pytest.warns(UserWarning, match="non-finite"):
+        assert search.fit(X, y).best_params_ == {"alpha": 0}
 
 
 @pytest.mark.parametrize("grid", [{"mlp__alpha": [0, -1]}, {"pca__n_components": [2, 99]}])
