@@ -15,19 +15,14 @@ from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
+from numbann.learner import Learner, new_key
 from numbann.outputs import backward, jacobian, member_outputs, outputs
 from numbann.parameters import ParameterVector, Views
-from numbann.parts import Parts, new_key
 from numbann.progress import Callback, Monitor
-from numbann.searching import distributions, evolution, fitness_evolution, search
+from numbann.searching import distributions, evolution, search
+from numbann.searching.calls import candidates_for, run_evolution, run_search
 from numbann.searching.distributions import Distribution
-from numbann.searching.fitness import (
-    Fitness,
-    FitnessFunction,
-    refuse_table,
-    require_table,
-    search_parts,
-)
+from numbann.searching.fitness import FitnessFunction
 from numbann.training.driver import Member
 from numbann.training.fit import NO_FIT, History, LastFit, checked_options, fit, new_member
 from numbann.training.loss_function import Function
@@ -126,7 +121,7 @@ class Network:
     def from_torch(cls, module: Any, backend: str = "cpu") -> Self:
         """A copy of an `nn.Sequential` of Linear layers and activations, in its dtype.
 
-        Dropout, Flatten and Identity are passed over, and a BatchNorm1d is folded in.
+        Dropout, Flatten and Identity are passed over, and a BatchNorm1d is merged into a layer.
         """
         return cls._imported(importing.read_torch(module), backend)
 
@@ -290,9 +285,9 @@ class Network:
     def biases(self, arrays: Sequence[Any]) -> None:
         self.biases[:] = arrays
 
-    def _parts(self) -> Parts:
+    def _learner(self, seed: Seed) -> Learner:
         params = self._vector.for_writing()
-        return Parts(self._backend, self._backend_name, params, self._columns, self._generator)
+        return Learner(self._backend, self.backend, params, self._columns, self._generator, seed)
 
     def _by_name(self, X: Any) -> Any:
         return X if self._columns is None else self._columns.select(X)
@@ -394,9 +389,8 @@ class Network:
         """Candidates `start` to ``start + n - 1`` of those that `search` draws with this seed."""
         n, start = integer(n, "n", least=0), integer(start, "start", least=0)
         out = allocate((n, len(self._params)), self.dtype, f"a sample of n={n:,}")
-        draws = distributions.draws(
-            self._model, distribution, new_key(self._generator, random_state), start, n
-        )
+        key = new_key(self._generator, random_state)
+        draws = distributions.draws(self._model, distribution, key, start, n)
         if n:
             self._backend.sample(draws, out)
         return out
@@ -441,30 +435,10 @@ class Network:
             each. A candidate whose loss is not finite never wins. With a `fitness`, read
             `.fitness`: the loss is its negative.
         """
-        backend, model, params = self._backend, self._model, self._vector.for_writing()
-        if fitness is not None:
-            refuse_table(X, y, sample_weight)
-        else:
-            require_table(X, "search")
-            X = arrays.own_view(self._by_name(X))
-            data = arrays.dataset(backend, X, y, sample_weight, once=True)
-        if candidates is None:
-            count = integer(n_candidates, "n_candidates")
-            tried = distributions.draws(
-                model, distribution, new_key(self._generator, random_state), 0, count
-            )
-        elif distribution is not None or (fitness is None and n_jobs not in (None, 1)):
-            raise ValueError("distribution and n_jobs apply to drawing, not to given candidates")
-        else:
-            tried = arrays.candidate_matrix(arrays.own_view(candidates), backend)
+        net = self._learner(random_state)
+        tried = candidates_for(net, candidates, n_candidates, distribution)
         monitor = Monitor(len(tried), "candidates", progress, callback, fitness is not None)
-        if fitness is not None:
-            parts = search_parts(Fitness(fitness, backend, params, n_jobs), tried)
-        elif candidates is None and (workers := arguments.worker_count(n_jobs)) > 1:
-            parts = search.remote_parts(self.backend, model, tried, data, workers)
-        else:
-            parts = search.local_parts(backend, tried, data)
-        return search.search(backend, params, tried, parts, monitor)
+        return run_search(net, (X, y, sample_weight), fitness, tried, n_jobs, monitor)
 
     @learns_names
     def evolve(
@@ -514,32 +488,10 @@ class Network:
             `.loss` is its value too. With a `fitness`, the best is picked on new evaluations, and
             `.fitness` is their average.
         """
-        backend, params = self._backend, self._vector.for_writing()
-        generations = integer(generations, "generations")
+        net, table = self._learner(random_state), (X, y, sample_weight)
+        generations, tuning = integer(generations, "generations"), (population, noise, step)
         monitor = Monitor(generations, "generations", progress, callback, fitness is not None)
-        if fitness is not None:
-            refuse_table(X, y, sample_weight, objective)
-            function, defaults = (
-                Fitness(fitness, backend, params, n_jobs),
-                fitness_evolution.DEFAULTS,
-            )
-        elif n_jobs not in (None, 1):
-            raise ValueError("n_jobs applies to a fitness function: on X, evolve uses every core")
-        else:
-            require_table(X, "evolve")
-            X, defaults = arrays.own_view(self._by_name(X)), evolution.DEFAULTS
-            judge = evolution.make_judge(backend, objective, X, y, sample_weight)
-        tuning, key = (
-            defaults.overridden(population, noise, step),
-            new_key(self._generator, random_state),
-        )
-        if fitness is None:
-            strategy = evolution.Strategy(backend, params, key, tuning)
-            return evolution.evolve(strategy, params, judge, monitor)
-        adaptive = fitness_evolution.AdaptiveStrategy(
-            backend, params, key, tuning, adapts=noise is None
-        )
-        return fitness_evolution.evolve(adaptive, params, function, monitor)
+        return run_evolution(net, table, fitness, objective, tuning, n_jobs, monitor)
 
     @learns_names
     def fit(
@@ -603,8 +555,8 @@ class Network:
         options = checked_options(optimizer, epochs, batch_size, shuffle, dropout, patience)
         monitor = Monitor(epochs, "epochs", progress, callback)
         last_fit = self._last_fit if arguments.flag(resume, "resume") else NO_FIT
-        table = X, y, sample_weight
-        member = new_member(self._parts(), table, validation, loss, options, last_fit, random_state)
+        net, table = self._learner(random_state), (X, y, sample_weight)
+        member = new_member(net, table, validation, loss, options, last_fit)
         try:
             self._member = member
             return fit(member, monitor)

@@ -5,6 +5,7 @@ import sys
 
 import matplotlib.pyplot as plt
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
 
@@ -49,10 +50,19 @@ def test_script(run, name, tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
+def tile_colours(picture, size=18):
+    """The mean colour of each square, which a font's or a line's exact pixels hardly change."""
+    rows, columns = (length // size for length in picture.shape[:2])
+    whole = picture[: rows * size, : columns * size, :3]
+    return whole.reshape(rows, size, columns, size, 3).mean(axis=(1, 3))
+
+
 def test_the_picture_of_the_docs_can_be_made_again(run, tmp_path):
     run("spiral_boundary.py", "boundary.png")
     made, kept = (plt.imread(folder / "boundary.png") for folder in (tmp_path, ROOT / "docs"))
     assert made.shape[:2] == kept.shape[:2]
+    difference = np.abs(tile_colours(made) - tile_colours(kept)).max(axis=-1)
+    assert difference.max() < 0.1
 
 
 def test_notebook(tmp_path_factory, monkeypatch):

@@ -125,8 +125,8 @@ def print_table(backend: str) -> None:
         if compare:
             baseline = job.best_run("numpy", X32, y, BASELINE_SECONDS)
             figures += [baseline.time(), f"{baseline.seconds / ours.seconds:.1f}x"]
-        folded = " *" if "identity" in ours.net.activation else ""
-        print_row(job.title, f"{'-'.join(map(str, job.sizes))} {job.activation}{folded}", *figures)
+        mark = " *" if "identity" in ours.net.activation else ""
+        print_row(job.title, f"{'-'.join(map(str, job.sizes))} {job.activation}{mark}", *figures)
     print_row("TabularClassifier", "(an ensemble)", *tabular_figures(backend, len(y)))
 
     from sklearn.ensemble import RandomForestClassifier
@@ -135,7 +135,7 @@ def print_table(backend: str) -> None:
     print_row("random forest", "(scikit-learn)", f"{forest.score(X_test, y_test):.1%}")
     larger_class = np.bincount(y).argmax()
     print_row("always the larger class", "(no model)", f"{np.mean(y_test == larger_class):.1%}")
-    print("\n* Folded: every backend merges identity layers into one affine map.")
+    print("\n* Every backend merges identity layers into one affine map.")
     if compare:
         print(f"~ Estimated: NumPy was stopped after {BASELINE_SECONDS} s, and its time scaled up.")
     print(NOTES)

@@ -152,7 +152,7 @@ def results_table(settings: list[dict[str, Any]], outcomes: list[Outcome]) -> di
         given = {row: setting[name] for row, setting in enumerate(settings) if name in setting}
         are_numbers = all(isinstance(value, Real | np.bool_) for value in given.values())
         dtype = np.array(list(given.values())).dtype if are_numbers else object
-        table[f"param_{name}"] = column = np.ma.masked_all(len(settings), dtype)
+        table[f"param_{name}"] = column = np.ma.MaskedArray(np.empty(len(settings), dtype), True)
         for row, value in given.items():
             column[row] = value
     table["params"] = settings

@@ -25,24 +25,6 @@ REMOTE_SECONDS = 0.5  # for a slice that joblib shares out: each waits for its s
 QUICKEST_FACTOR = 5
 
 
-def refuse_table(X: Any, y: Any, sample_weight: Any, objective: Any = None) -> None:
-    """A fitness takes the place of all these."""
-    given = {"X": X, "y": y, "sample_weight": sample_weight, "objective": objective}
-    if names := [name for name, value in given.items() if value is not None]:
-        raise ValueError(
-            f"fitness cannot be combined with {' or '.join(names)}: it gets only the candidates, "
-            "so let it hold whatever else it needs"
-        )
-
-
-def require_table(X: Any, method: str) -> None:
-    """For a call that has no fitness."""
-    if X is None:
-        raise TypeError(f"{method} needs X and y, or a fitness function")
-    if callable(X):
-        raise TypeError(f"X is a function: write {method}(fitness=...)")
-
-
 def checked_call(function: FitnessFunction, candidates: Array) -> Array:
     """The fitness of each candidate in a new float64 vector, with NaN where it is not finite."""
     count = len(candidates)
@@ -102,7 +84,7 @@ class Fitness:
         return list(parallel(delayed(checked_call)(self.function, share) for share in shares))
 
 
-def search_parts(fitness: Fitness, candidates: Matrix | Draws) -> search.Parts:
+def fitness_parts(fitness: Fitness, candidates: Matrix | Draws) -> search.Parts:
     """As `search.local_parts`, with minus the fitness for a loss."""
     workers, total = fitness.workers, len(candidates)
     shortest = progress.SLICE_SECONDS if workers == 1 else REMOTE_SECONDS

@@ -38,6 +38,7 @@ class Improvements(NamedTuple):
         return 0.0 - self.loss
 
 
+# For each slice or share of the candidates, in order: how many are done, and its own improvements.
 Parts = Generator[tuple[int, Improvements], None, None]
 
 
@@ -111,7 +112,7 @@ def contenders(backend: Backend, candidates: Matrix | Draws, start: int, loss: A
 
 
 def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first: int = 0) -> Parts:
-    """For each slice, the candidates done so far and the slice's own improvements."""
+    """Score the candidates in this process. `first` is the index that the first one reports."""
     data, cost, total = backend.place(data), candidate_cost(backend.model, data), len(candidates)
     if is_one_slice(total, cost) and not is_worth_screening(total * cost):
         loss, accuracy = backend.evaluate(candidates, data)
@@ -164,12 +165,8 @@ def remote_parts(name: str, model: Model, draws: Draws, data: Data, workers: int
             results.close()
 
 
-def search(
-    backend: Backend,
-    params: Array,
-    candidates: Matrix | Draws,
-    parts: Parts,
-    monitor: Monitor,
+def keep_best(
+    backend: Backend, params: Array, candidates: Matrix | Draws, parts: Parts, monitor: Monitor
 ) -> SearchResult:
     """Follow the parts, with the best so far in `params` throughout."""
     found, winner, loss = None, None, np.inf

@@ -4,11 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 from numbann.checks import arguments, arrays
-from numbann.checks.arguments import Seed, integer
+from numbann.checks.arguments import integer
 from numbann.kernels.interface import NonFiniteError
 from numbann.kernels.model import Array
 from numbann.kernels.steps import DIVERGED
-from numbann.parts import Parts, Table, new_key
+from numbann.learner import Learner, Table
 from numbann.progress import Monitor
 from numbann.training import levenberg_marquardt
 from numbann.training.driver import FitOptions, MakeTrainer, Member, OptimizerState, train
@@ -69,7 +69,7 @@ def checked_options(
     )
 
 
-def trainer_for(net: Parts, options: FitOptions, loss: Function | None) -> MakeTrainer:
+def trainer_for(net: Learner, options: FitOptions, loss: Function | None) -> MakeTrainer:
     """Refuses a loss function that it cannot train on."""
     if loss is not None and not callable(loss):
         raise TypeError(f"loss must be a function or None, not {loss!r}: give a name to Network")
@@ -84,13 +84,12 @@ def trainer_for(net: Parts, options: FitOptions, loss: Function | None) -> MakeT
 
 
 def new_member(
-    net: Parts,
+    net: Learner,
     table: Table,
     validation: Any,
     loss: Function | None,
     options: FitOptions,
     last_fit: LastFit,
-    random_state: Seed,
 ) -> Member:
     """The network with its rows, ready to go on from `last_fit` if that still applies."""
     backend, params, (X, y, weight) = net.backend, net.params, table
@@ -104,7 +103,7 @@ def new_member(
     elif options.patience is not None:
         raise ValueError("patience needs validation=(X, y) to watch")
     earlier = last_fit.state_for(params, options.optimizer.rule)
-    key = earlier.key if earlier and random_state is None else new_key(net.generator, random_state)
+    key = earlier.key if earlier and net.random_state is None else net.new_key()
     function = loss and CheckedLoss(loss, backend, params, data, held_out)
     member = options.member(backend, params, data, key, earlier, held_out, function)
     member.make_trainer = make_trainer

@@ -13,7 +13,7 @@ from numbann.kernels.model import Array
 Table = tuple[Any, Any, Any]  # X, y and sample_weight, as the caller gave them
 
 
-class Parts(NamedTuple):
+class Learner(NamedTuple):
     """The network's own objects, not copies: learning writes into `params`."""
 
     backend: Backend
@@ -21,9 +21,13 @@ class Parts(NamedTuple):
     params: Array
     columns: Columns | None
     generator: np.random.Generator
+    random_state: Seed  # of this call
 
     def by_name(self, X: Any) -> Any:
         return X if self.columns is None else self.columns.select(X)
+
+    def new_key(self) -> int:
+        return new_key(self.generator, self.random_state)
 
 
 def new_key(generator: np.random.Generator, random_state: Seed) -> int:
