@@ -20,7 +20,7 @@ from numbann.outputs import backward, jacobian, member_outputs, outputs
 from numbann.parameters import ParameterVector, Views
 from numbann.progress import Callback, Monitor
 from numbann.searching import distributions, evolution, search
-from numbann.searching.calls import candidates_for, run_evolution, run_search
+from numbann.searching.calls import run_evolution, run_search
 from numbann.searching.distributions import Distribution
 from numbann.searching.fitness import FitnessFunction
 from numbann.training.driver import Member
@@ -435,10 +435,9 @@ class Network:
             each. A candidate whose loss is not finite never wins. With a `fitness`, read
             `.fitness`: the loss is its negative.
         """
-        net = self._learner(random_state)
-        tried = candidates_for(net, candidates, n_candidates, distribution)
-        monitor = Monitor(len(tried), "candidates", progress, callback, fitness is not None)
-        return run_search(net, (X, y, sample_weight), fitness, tried, n_jobs, monitor)
+        net, table = self._learner(random_state), (X, y, sample_weight)
+        wanted = candidates, n_candidates, distribution
+        return run_search(net, table, fitness, wanted, n_jobs, progress, callback)
 
     @learns_names
     def evolve(

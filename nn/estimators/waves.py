@@ -31,13 +31,7 @@ class Task(NamedTuple):
     estimator: Any
     dataset: Dataset
     random_state: Any  # stands in for the estimator's own during the fit
-
-
-class Entrant(NamedTuple):
-    """A task in a wave."""
-
-    task: Task
-    fitting: Fitting | None  # None for a subclass with a `fit` of its own
+    fitting: Fitting | None = None  # once it is in a wave, unless it has a `fit` of its own
 
 
 def with_random_state(task: Task, call: Callable[[], Result]) -> Result:
@@ -48,21 +42,21 @@ def with_random_state(task: Task, call: Callable[[], Result]) -> Result:
         task.estimator.random_state = own
 
 
-def enrol(task: Task) -> Entrant:
+def enrol(task: Task) -> Task:
     if type(task.estimator).fit is not BaseMLP.fit:
-        return Entrant(task, None)
+        return task
     fitting = with_random_state(task, lambda: prepare(task.estimator, task.dataset))
     fitting.before.attributes["random_state"] = task.estimator.random_state
-    return Entrant(task, fitting)
+    return task._replace(fitting=fitting)
 
 
-def memory_needed(entrant: Entrant, datasets: set[Dataset]) -> int:
+def memory_needed(task: Task, datasets: set[Dataset]) -> int:
     """Bytes that the member adds to a wave that has these datasets. The first one is free."""
-    if entrant.fitting is None:
+    if task.fitting is None:
         return WAVE_BYTES
-    params, (X, y, *_) = entrant.fitting.problem.params, entrant.fitting.problem.data
+    params, (X, y, *_) = task.fitting.problem.params, task.fitting.problem.data
     own = PARAMETER_COPIES * params.nbytes + y.nbytes + ROW_BYTES * len(y) + MEMBER_BYTES
-    if not datasets or entrant.task.dataset in datasets:
+    if not datasets or task.dataset in datasets:
         return own
     return own + int(X.values.nbytes + X.columns.nbytes if type(X) is Sparse else X.nbytes)
 
@@ -77,24 +71,24 @@ def fit_in_waves(
     """
     tasks = iter(tasks)
     while wave := next_wave(tasks):
-        solve([entrant.fitting for entrant in wave if entrant.fitting])
+        solve([task.fitting for task in wave if task.fitting])
         while wave:
-            yield finish(wave[0].task, conclude(wave.pop(0)))
+            yield finish(wave[0], conclude(wave.pop(0)))
 
 
-def next_wave(tasks: Iterator[Task]) -> list[Entrant]:
-    wave: list[Entrant] = []
+def next_wave(tasks: Iterator[Task]) -> list[Task]:
+    wave: list[Task] = []
     datasets: set[Dataset] = set()
     size = 0
     try:
         while size < WAVE_BYTES and (task := next(tasks, None)):
-            wave.append(entrant := enrol(task))
-            size += memory_needed(entrant, datasets)
+            wave.append(enrol(task))
+            size += memory_needed(wave[-1], datasets)
             datasets.add(task.dataset)
     except BaseException:
-        for entrant in wave:
-            if entrant.fitting:
-                entrant.fitting.before.restore()
+        for task in wave:
+            if task.fitting:
+                task.fitting.before.restore()
         raise
     return wave
 
@@ -117,11 +111,10 @@ def solve(fittings: Sequence[Fitting]) -> None:
         fitting.record()
 
 
-def conclude(entrant: Entrant) -> Exception | None:
-    task, fitting = entrant
+def conclude(task: Task) -> Exception | None:
     try:
-        if fitting:
-            fitting.judge()
+        if task.fitting:
+            task.fitting.judge()
         else:
             X, y, extras = task.dataset.X, task.dataset.y, task.dataset.extras._asdict()
             given = {name: value for name, value in extras.items() if value is not None}

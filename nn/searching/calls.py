@@ -4,9 +4,8 @@ from typing import Any
 
 from numbann.checks import arrays
 from numbann.checks.arguments import integer, worker_count
-from numbann.kernels.operands import Draws, Matrix
 from numbann.learner import Learner, Table
-from numbann.progress import Monitor
+from numbann.progress import Callback, Monitor
 from numbann.searching import distributions, evolution, fitness_evolution, search
 from numbann.searching.fitness import Fitness, fitness_parts
 
@@ -26,30 +25,34 @@ def check_table_or_fitness(method: str, table: Table, fitness: Any, objective: A
         raise TypeError(f"X is a function: write {method}(fitness=...)")
 
 
-def candidates_for(net: Learner, given: Any, count: Any, distribution: Any) -> Matrix | Draws:
+def run_search(
+    net: Learner,
+    table: Table,
+    fitness: Any,
+    wanted: tuple[Any, int, distributions.Distribution],
+    n_jobs: int | None,
+    progress: bool,
+    callback: Callback,
+) -> search.SearchResult:
+    """`wanted` is the caller's candidates, n_candidates and distribution."""
+    check_table_or_fitness("search", table, fitness)
+    backend, (X, y, weight), (given, count, distribution) = net.backend, table, wanted
+    if fitness is None:
+        data = arrays.dataset(backend, arrays.own_view(net.by_name(X)), y, weight, once=True)
     if given is None:
         count = integer(count, "n_candidates")
-        return distributions.draws(net.backend.model, distribution, net.new_key(), 0, count)
-    if distribution is not None:
-        raise ValueError("distribution applies to drawing, not to given candidates")
-    return arrays.candidate_matrix(arrays.own_view(given), net.backend)
-
-
-def run_search(
-    net: Learner, table: Table, fitness: Any, tried: Matrix | Draws, n_jobs: Any, monitor: Monitor
-) -> search.SearchResult:
-    check_table_or_fitness("search", table, fitness)
-    backend, (X, y, weight) = net.backend, table
+        tried = distributions.draws(backend.model, distribution, net.new_key(), 0, count)
+    elif distribution is not None or (fitness is None and n_jobs not in (None, 1)):
+        raise ValueError("distribution and n_jobs apply to drawing, not to given candidates")
+    else:
+        tried = arrays.candidate_matrix(arrays.own_view(given), backend)
+    monitor = Monitor(len(tried), "candidates", progress, callback, fitness is not None)
     if fitness is not None:
         parts = fitness_parts(Fitness(fitness, backend, net.params, n_jobs), tried)
+    elif given is None and (workers := worker_count(n_jobs)) > 1:
+        parts = search.remote_parts(net.backend_name, backend.model, tried, data, workers)
     else:
-        data = arrays.dataset(backend, arrays.own_view(net.by_name(X)), y, weight, once=True)
-        if not isinstance(tried, Draws) and n_jobs not in (None, 1):
-            raise ValueError("n_jobs applies to drawing, not to given candidates")
-        if isinstance(tried, Draws) and (workers := worker_count(n_jobs)) > 1:
-            parts = search.remote_parts(net.backend_name, backend.model, tried, data, workers)
-        else:
-            parts = search.local_parts(backend, tried, data)
+        parts = search.local_parts(backend, tried, data)
     return search.keep_best(backend, net.params, tried, parts, monitor)
 
 

@@ -65,7 +65,7 @@ def test_partial_fit_takes_a_new_solver(X, y):
         regressor(solver="lbfgs", max_iter=2).fit(X, y).set_params(solver="adam").partial_fit(X, y)
     )
     fresh = copy.deepcopy(model)
-    fresh._internals = fresh._internals._replace(momentum=None)
+    fresh._internals = fresh._internals._replace(optimizer=None)
     for each in (model, fresh):
         each.set_params(solver="sgd").partial_fit(X, y)
     np.testing.assert_array_equal(model.predict(X), fresh.predict(X))

@@ -3,8 +3,12 @@
 import weakref
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from joblib import parallel_config
+from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.datasets import load_wine
@@ -19,6 +23,7 @@ from sklearn.random_projection import GaussianRandomProjection
 
 from numbann import MLPClassifier, MLPGridSearchCV, MLPRegressor
 from numbann.estimators import waves
+from numbann.estimators.folds import take_rows
 
 X, y = load_wine(return_X_y=True, as_frame=True)
 MLP = MLPClassifier(8, max_iter=15, learning_rate_init=0.02, random_state=0)
@@ -232,3 +237,15 @@ def test_workers_give_the_local_result(dask_cluster, seed):
         with parallel_config(backend="dask"):
             searches.append(search.fit(X, y))
     assert_same_search(*searches)
+
+
+@pytest.mark.parametrize(
+    "form", [sparse.csr_array, pd.DataFrame, pl.DataFrame, lambda X: pa.table(pd.DataFrame(X))]
+)
+def test_rows_are_taken_from_any_table(form):
+    values, rows = X.to_numpy(), np.array([5, 0, 170])
+    taken = take_rows(form(values), rows)
+    assert type(taken) is type(form(values))
+    np.testing.assert_array_equal(
+        taken.toarray() if sparse.issparse(taken) else taken, values[rows]
+    )

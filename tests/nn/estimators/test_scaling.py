@@ -186,5 +186,5 @@ def test_the_moments_follow_the_scale_as_the_gradient_does(loss):
         for params, targets in ((network.params, y), (grown, growth * y))
     )
     moments = np.stack([before, before**2])
-    follow_scale(moments, model, growth)
+    moments = follow_scale(moments, model, growth)
     np.testing.assert_allclose(moments, [after, after**2], atol=1e-12)
