@@ -130,11 +130,9 @@ class Stochastic:
             warnings.warn(f"batch_size is cut to the {data.size} rows that there are", stacklevel=4)
         settings.batch_l2 = problem.alpha * data.size / data.total_weight
         data, key, shuffler = self._order(data, settings)
-        extras = {"shuffler": shuffler, "validation": validation, "error_weights": error_weights}
-        earlier = self._earlier_state()
-        self.member = Member(
-            problem.backend, problem.params, data, settings, key, earlier, **extras
-        )
+        backend, params, earlier = problem.backend, problem.params, self._earlier_state()
+        self.member = Member(backend, params, data, settings, key, earlier, validation, shuffler)
+        self.member.error_weights = error_weights
         self.member.state.seen = getattr(estimator, "t_", 0)
         if incremental and getattr(estimator, "best_loss_", None) is not None:
             self.member.state.best = estimator.best_loss_

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numbann.kernels.interface import Backend, Trainer
 from numbann.kernels.model import Array
 from numbann.kernels.operands import Data
-from numbann.kernels.run import LossFunction, Run
+from numbann.kernels.run import Run
 from numbann.kernels.steps import DIVERGED, LOSS, VALIDATION_LOSS, Settings
 from numbann.progress import Pace
 from numbann.training.optimizers import LevenbergMarquardt, Optimizer
@@ -35,7 +35,8 @@ class OptimizerState(NamedTuple):
 class Member(Run):
     """One net's run on the rows of `data`, with the trainer that takes its steps.
 
-    It goes on from `earlier` if that is of the same update rule and size. `options` are `Run`'s.
+    It goes on from `earlier` if that is of the same update rule and size. Before training, a
+    caller may set its `make_trainer`, `schedule`, `loss_function` and `error_weights`.
     """
 
     def __init__(
@@ -46,12 +47,21 @@ class Member(Run):
         settings: Settings,
         key: int,
         earlier: OptimizerState | None,
-        **options: Any,
+        validation: Data | None = None,
+        shuffler: Any = None,
     ) -> None:
         if earlier and (earlier.rule, earlier.moments.shape[1]) != (settings.rule, len(params)):
             earlier = None
-        moments = earlier and earlier.moments.astype(params.dtype)  # a copy
-        super().__init__(backend.model, params, data, settings, moments=moments, key=key, **options)
+        super().__init__(
+            backend.model,
+            params,
+            data,
+            settings,
+            moments=earlier and earlier.moments.astype(params.dtype),  # a copy
+            key=key,
+            validation=validation,
+            shuffler=shuffler,
+        )
         self.key = key
         self.make_trainer: MakeTrainer = backend.trainer
         if earlier:
@@ -132,15 +142,15 @@ class FitOptions(NamedTuple):
         key: int,
         earlier: OptimizerState | None,
         validation: Data | None = None,
-        loss_function: LossFunction | None = None,
     ) -> Member:
-        settings, schedule = self.optimizer.settings(), self.optimizer.schedule()
+        settings = self.optimizer.settings()
         settings.epochs, settings.batch_size = self.epochs, self.batch_size
         settings.shuffle, settings.dropout = self.shuffle, self.dropout
         if self.patience is not None:
             settings.watch, settings.patience = VALIDATION_LOSS, self.patience
-        extras = {"schedule": schedule, "validation": validation, "loss_function": loss_function}
-        return Member(backend, params, data, settings, key, earlier, **extras)
+        member = Member(backend, params, data, settings, key, earlier, validation)
+        member.schedule = self.optimizer.schedule()
+        return member
 
 
 def train_together(members: Sequence[Member], after_slice: AfterSlice = lambda: False) -> None:

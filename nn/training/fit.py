@@ -54,7 +54,7 @@ NO_FIT = LastFit()
 def checked_options(
     optimizer: Any, epochs: Any, batch_size: Any, shuffle: Any, dropout: Any, patience: Any
 ) -> FitOptions:
-    if not isinstance(optimizer, Optimizer | LevenbergMarquardt):
+    if not isinstance(optimizer, (Optimizer, LevenbergMarquardt)):
         raise TypeError(
             "optimizer must be an SGD(...), an Adam(...) or a LevenbergMarquardt(), "
             f"not {optimizer!r}"
@@ -104,8 +104,8 @@ def new_member(
         raise ValueError("patience needs validation=(X, y) to watch")
     earlier = last_fit.state_for(params, options.optimizer.rule)
     key = earlier.key if earlier and net.random_state is None else net.new_key()
-    function = loss and CheckedLoss(loss, backend, params, data, held_out)
-    member = options.member(backend, params, data, key, earlier, held_out, function)
+    member = options.member(backend, params, data, key, earlier, held_out)
+    member.loss_function = loss and CheckedLoss(loss, backend, params, data, held_out)
     member.make_trainer = make_trainer
     return member
 

@@ -62,8 +62,10 @@ class Optimizer:
 
     def settings(self) -> Settings:
         """Those of a new run that this optimiser decides."""
-        rate = 1.0 if callable(self.learning_rate) else self.learning_rate
-        return Settings(rule=self.rule, rate=rate, l2=self.l2, weight_decay=self.weight_decay)
+        settings = Settings()  # assigning its fields is quicker than passing them
+        settings.rule, settings.l2, settings.weight_decay = self.rule, self.l2, self.weight_decay
+        settings.rate = 1.0 if callable(self.learning_rate) else self.learning_rate
+        return settings
 
     def schedule(self) -> Callable[[float], float] | None:
         """The checked rate as a function of the share of steps taken, unless it is constant."""
