@@ -125,8 +125,8 @@ def print_table(backend: str) -> None:
         if compare:
             baseline = job.best_run("numpy", X32, y, BASELINE_SECONDS)
             figures += [baseline.time(), f"{baseline.seconds / ours.seconds:.1f}x"]
-        mark = " *" if "identity" in ours.net.activation else ""
-        print_row(job.title, f"{'-'.join(map(str, job.sizes))} {job.activation}{mark}", *figures)
+        merged = " *" if "identity" in ours.net.activation else ""
+        print_row(job.title, f"{'-'.join(map(str, job.sizes))} {job.activation}{merged}", *figures)
     print_row("TabularClassifier", "(an ensemble)", *tabular_figures(backend, len(y)))
 
     from sklearn.ensemble import RandomForestClassifier

@@ -76,8 +76,7 @@ def trainer_for(net: Learner, options: FitOptions, loss: Function | None) -> Mak
     name = net.backend_name
     if isinstance(options.optimizer, LevenbergMarquardt):
         levenberg_marquardt.check(net.backend.model, name, options.dropout, loss is not None)
-        strength = 1.0 if options.optimizer.l2 == "auto" else 0.0
-        return levenberg_marquardt.Options(name, strength).trainer
+        return levenberg_marquardt.Options(name, options.optimizer.l2 == "auto").trainer
     if loss is not None and not net.backend.trainer.takes_loss_functions:
         raise ValueError(f"backend={name!r} cannot train on a loss function: use 'cpu'")
     return net.backend.trainer

@@ -50,6 +50,7 @@ def clock(monkeypatch):
     """With it, slices start at one item and grow eightfold while the clock stands still."""
     monkeypatch.setattr(progress, "perf_counter", clock := Clock())
     monkeypatch.setattr(progress, "FIRST_SLICE", 1)
+    monkeypatch.setattr("numbann.kernels.notice.given", True)  # a compile would print too
     return clock
 
 
