@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from numbann.checks import arguments, arrays
 from numbann.checks.arguments import Seed, integer
-from numbann.checks.frames import Columns, learns_names
+from numbann.checks.frames import Columns, learns_names, row_chunks
 from numbann.files import importing, storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.interface import Backend, NonFiniteError
@@ -342,7 +342,7 @@ class Network:
         """
         step = CHUNK // self.sizes[-1] + 1  # rows whose logits are held at once
         if self.output == "softmax" and arrays.is_table(X) and len(X) > step:
-            return np.concatenate([self.predict(part) for part in arrays.row_chunks(X, step)])
+            return np.concatenate([self.predict(part) for part in row_chunks(X, step)])
         if self._model.classifies:
             logits = self.logits(X)
             if self.output == "softmax":

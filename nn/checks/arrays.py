@@ -1,23 +1,19 @@
 """Turns the arrays that people have into operands. Kernels use raw pointers and check no shapes."""
 
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from numbers import Complex, Real
 from typing import Any
 
 import numpy as np
 
-from numbann.checks.frames import Columns
+from numbann.checks import frames
+from numbann.checks.frames import NUMERIC, Columns
 from numbann.kernels.interface import Backend, NonFiniteError
 from numbann.kernels.model import Array, allocate
 from numbann.kernels.operands import MAX_ROWS, Data, Matrix, Sparse
 
 SMALL = 2**20  # values that always fit in memory
-NUMERIC = "biuf"
-LONG_FRAME = 1000  # rows; in a shorter frame, reading the dtypes outlasts converting the values
-# The names of the dtypes of dates, times and durations, in NumPy, pandas, polars and Arrow.
-TIME_DTYPE = re.compile("(dictionary<values=)?(date|time|duration)", re.IGNORECASE)
 
 
 def from_objects(array: Array, name: str) -> Array:
@@ -36,48 +32,13 @@ def from_objects(array: Array, name: str) -> Array:
 
 def is_table(X: Any) -> bool:
     """Whether X is a host matrix, within the limit, whose rows can be sliced."""
-    sliceable = isinstance(X, np.ndarray) or hasattr(type(X), "iloc")
+    sliceable = isinstance(X, np.ndarray) or frames.is_pandas(X)
     return sliceable and X.ndim == 2 and len(X) <= MAX_ROWS
-
-
-def row_chunks(table: Any, size: int) -> Iterator[Any]:
-    """Consecutive rows by position. Without `iloc`, pandas 2 slices a float index by label."""
-    rows = getattr(table, "iloc", table)
-    return (rows[start : start + size] for start in range(0, len(table), size))
 
 
 def own_view(value: Any) -> Any:
     """A view of an ndarray, whose checked shape and dtype a callback then cannot change."""
     return value.view() if type(value) is np.ndarray else value
-
-
-def has_nulls(value: Any) -> bool:
-    """Whether a frame or a column of polars or Arrow has a missing value."""
-    if hasattr(type(value), "column_names"):  # an Arrow table
-        return any(map(has_nulls, value.columns))
-    count = value.null_count if hasattr(type(value), "null_count") else 0
-    return bool(np.any(count() if callable(count) else count))  # polars has a method
-
-
-def has_pandas_nulls(value: Any) -> bool:
-    """Whether a pandas frame has a missing value, other than NaN in a column of NumPy's floats."""
-    if not hasattr(type(value), "iloc") or value.ndim != 2:
-        return False
-    others = [not isinstance(dtype, np.dtype) or dtype.kind != "f" for dtype in value.dtypes]
-    return bool(value.loc[:, others].isna().any(axis=None))
-
-
-def refuse_times(table: Any, name: str) -> None:
-    """Beside numbers, polars and scikit-learn would read a time as a count of some unit."""
-    if hasattr(type(table), "column_names"):  # Arrow
-        dtypes = table.schema.types
-    elif hasattr(type(table), "columns"):
-        dtypes = getattr(table, "dtypes", ())
-    else:
-        dtypes = [getattr(table, "dtype", None)]
-    for dtype in set(dtypes):
-        if TIME_DTYPE.match(str(dtype)):
-            raise TypeError(f"{name} contains dates or times ({dtype}); it must be numeric")
 
 
 def is_masked(value: Any) -> bool:
@@ -89,49 +50,16 @@ def is_masked(value: Any) -> bool:
     return isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
 
 
-def missing(name: str) -> NonFiniteError:
-    return NonFiniteError(f"{name} contains NaN or another missing value")
-
-
-def holds_numbers(dtype: Any) -> bool:
-    """Whether a pandas dtype is numeric, or has categories that are."""
-    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
-    return dtype.kind is not None and dtype.kind in NUMERIC  # intervals have no kind
-
-
-def from_pandas(table: Any) -> Any:
-    """The values of a frame or a Series, with NaN for each missing number."""
-    if table.ndim == 2 and len(table) > LONG_FRAME:
-        dtypes = set(table.dtypes)
-        if all(map(holds_numbers, dtypes)):
-            if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
-                return table.to_numpy()  # with no copy
-            # Left to itself, a frame that mixes numbers and booleans goes by way of Python objects.
-            return table.to_numpy(np.float64, na_value=np.nan)
-    with np.errstate(invalid="ignore"):
-        values = table.to_numpy()
-    if values.dtype.kind in "biu" and table.ndim == 2:
-        # pandas has cast any missing category of integers or booleans to an arbitrary one.
-        return table.to_numpy(np.float64)
-    if values.dtype.kind == "O" and not set(map(type, values.flat)) <= {bool, int, float}:
-        return np.where(table.isna().to_numpy(bool), np.nan, values)
-    return values
-
-
 def numeric(value: Any, name: str) -> Array:
     """An array of real numbers, of any dtype and layout."""
+    if type(value) is not np.ndarray:
+        value = frames.values_of(value, name)
     if type(value) is np.ndarray and value.dtype.kind in NUMERIC:
         return value
-    if hasattr(type(value), "iloc"):
-        value = from_pandas(value)
-    elif hasattr(type(value), "tocsr"):  # targets or one row: a sparse X never comes here
+    if hasattr(type(value), "tocsr"):  # targets or one row: a sparse X never comes here
         value = value.toarray()
     elif is_masked(value):
         raise ValueError(f"{name} contains masked (missing) values")
-    elif type(value).__module__.startswith("pyarrow") and has_nulls(value):
-        raise missing(name)  # Arrow would give a missing category as the first one
-    elif hasattr(type(value), "columns"):
-        refuse_times(value, name)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -217,10 +145,8 @@ def rows_or_row(X: Any, backend: Backend) -> tuple[Matrix, bool]:
 
 def candidate_matrix(candidates: Any, backend: Backend) -> Matrix:
     """Values that are not finite stay: such a candidate is scored, and cannot win."""
-    if type(candidates) is not np.ndarray and (
-        has_pandas_nulls(candidates) or has_nulls(candidates)
-    ):
-        raise missing("candidates")
+    if type(candidates) is not np.ndarray and frames.has_missing(candidates):
+        raise frames.missing("candidates")
     model, borrowed = backend.model, backend.borrow(candidates, "candidates")
     matrix = numeric(candidates, "candidates") if borrowed is None else borrowed
     check_shape(matrix.shape, model.n_params, "candidates", "this network's parameters")

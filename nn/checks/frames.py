@@ -1,36 +1,166 @@
-"""The names of a network's inputs, and how the columns of a frame are matched to them.
+"""Reads the frames of pandas, polars and Arrow, and matches their columns to a model's.
 
-Frames of pandas, polars and Arrow are known by their attributes, so none of these is imported.
+They are known by their attributes, so none of these libraries is imported.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from numbann.checks.arguments import entries
+from numbann.kernels.interface import NonFiniteError
 
 LISTED = 10  # names in a message
+NUMERIC = "biuf"
+LONG_FRAME = 1000  # rows; in a shorter frame, reading the dtypes outlasts converting the values
+# The names of the dtypes of dates, times and durations, in NumPy, pandas, polars and Arrow.
+TIME_DTYPE = re.compile("(dictionary<values=)?(date|time|duration)", re.IGNORECASE)
+DTYPE_WITH_NAN = re.compile(r"float\d+|Sparse.*")  # of pandas
+CATEGORICAL_DTYPES = "category", "dictionary", "Categorical", "Enum"  # how their names start
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+def is_pandas(X: Any) -> bool:
+    """Whether it is a frame or a Series of pandas."""
+    return hasattr(type(X), "iloc")
+
+
+def is_frame(X: Any) -> bool:
+    return hasattr(type(X), "columns")
+
+
+def is_arrow_table(X: Any) -> bool:
+    return hasattr(type(X), "column_names")
+
+
+def is_categorical(column: Any) -> bool:
+    dtype = getattr(column, "dtype", getattr(column, "type", None))  # Arrow says `type`
+    return not isinstance(dtype, np.dtype) and str(dtype).startswith(CATEGORICAL_DTYPES)
+
+
+def has_missing(X: Any) -> bool:
+    """Whether a frame or a column has a missing value, other than NaN in a dtype that has it."""
+    if is_arrow_table(X):
+        return any(map(has_missing, X.columns))
+    if not is_pandas(X):
+        count = X.null_count if hasattr(type(X), "null_count") else 0
+        return bool(np.any(count() if callable(count) else count))  # polars has a method
+    dtypes = set(X.dtypes) if X.ndim == 2 else {X.dtype}
+    floats = {dtype for dtype in dtypes if DTYPE_WITH_NAN.fullmatch(dtype.name)}
+    if floats == dtypes:
+        return False
+    others = X.loc[:, [dtype not in floats for dtype in X.dtypes]] if floats else X
+    return bool(np.asarray(others.isna()).any())
+
+
+def refuse_times(X: Any, name: str) -> None:
+    """Beside numbers, polars and scikit-learn would read a time as a count of some unit."""
+    dtypes = X.schema.types if is_arrow_table(X) else getattr(X, "dtypes", ())
+    for dtype in set(dtypes) if is_frame(X) else [getattr(X, "dtype", None)]:
+        if TIME_DTYPE.match(str(dtype)):
+            raise TypeError(f"{name} contains dates or times ({dtype}); it must be numeric")
+
+
+def holds_numbers(dtype: Any) -> bool:
+    """Whether a pandas dtype is numeric, or has categories that are."""
+    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    return dtype.kind is not None and dtype.kind in NUMERIC  # intervals have no kind
+
+
+def from_pandas(table: Any) -> Any:
+    """The values of a frame or a Series, with NaN for each missing number."""
+    if table.ndim == 2 and len(table) > LONG_FRAME:
+        dtypes = set(table.dtypes)
+        if all(map(holds_numbers, dtypes)):
+            if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
+                return table.to_numpy()  # with no copy
+            # Left to itself, a frame that mixes numbers and booleans goes by way of Python objects.
+            return table.to_numpy(np.float64, na_value=np.nan)
+    with np.errstate(invalid="ignore"):
+        values = table.to_numpy()
+    if values.dtype.kind in "biu" and table.ndim == 2:
+        # pandas has cast any missing category of integers or booleans to an arbitrary one.
+        return table.to_numpy(np.float64)
+    if values.dtype.kind == "O" and not set(map(type, values.flat)) <= {bool, int, float}:
+        return np.where(table.isna().to_numpy(bool), np.nan, values)
+    return values
+
+
+def values_of(X: Any, name: str) -> Any:
+    """A frame or a column, in a form from which NumPy reads no missing value as a number."""
+    if is_pandas(X):
+        return from_pandas(X)
+    if type(X).__module__.startswith("pyarrow") and has_missing(X):
+        raise missing(name)  # Arrow would give a missing category as the first one
+    if is_frame(X):
+        refuse_times(X, name)
+    return X
+
+
+def missing(name: str) -> NonFiniteError:
+    return NonFiniteError(f"{name} contains NaN or another missing value")
+
+
+def columns_of(table: Any) -> list[Any]:
+    """Each column of a frame or a matrix, as its library has it."""
+    if is_pandas(table):
+        return [column for _, column in table.items()]
+    return [table[label] for label in labels_of(table)] if is_frame(table) else list(table.T)
+
+
+def cells_of(column: Any) -> Any:
+    """A NumPy array, or else pandas' own array of text or categories, which factorises faster."""
+    if not is_pandas(column):
+        is_arrow_categorical = hasattr(type(column), "to_pylist") and is_categorical(column)
+        return np.array(column.to_pylist(), object) if is_arrow_categorical else np.asarray(column)
+    dtype = column.dtype
+    if type(dtype).__name__ in ("CategoricalDtype", "StringDtype"):
+        return column.array
+    if dtype.kind in "mM":  # one with a time zone goes to UTC
+        microseconds = f"{dtype.kind}8[us]"
+        return column.to_numpy(microseconds, na_value=np.array("NaT", microseconds))
+    is_arrow_categorical = dtype.kind == "O" and is_categorical(column)
+    return column.to_numpy(object, na_value=None) if is_arrow_categorical else column.to_numpy()
+
+
+def rows_of(frame: Any) -> Any:
+    """Each row, as Python objects."""
+    if is_arrow_table(frame):
+        return zip(*(column.to_pylist() for column in frame.columns), strict=True)
+    return frame.to_numpy(object).tolist() if is_pandas(frame) else frame.rows()
+
+
+def row_chunks(table: Any, size: int) -> Iterator[Any]:
+    """Consecutive rows by position. Without `iloc`, pandas 2 slices a float index by label."""
+    rows = getattr(table, "iloc", table)
+    return (rows[start : start + size] for start in range(0, len(table), size))
+
+
 def pandas_index(X: Any) -> Any:
     """The labels of a pandas frame's columns, or of a row that is a Series; else None."""
-    if not hasattr(type(X), "iloc"):
+    if not is_pandas(X):
         return None
     return X.columns if X.ndim == 2 else X.index
 
 
 def labels_of(X: Any) -> list[Any]:
     """The label of each column. An array has none."""
-    if (index := pandas_index(X)) is not None:
-        return list(index.tolist())
-    if hasattr(type(X), "column_names"):  # Arrow, whose `columns` are the values
+    if is_pandas(X):
+        return list(pandas_index(X).tolist())
+    if is_arrow_table(X):  # whose `columns` are the values
         return list(X.column_names)
-    return list(X.columns) if hasattr(type(X), "columns") else []
+    return list(X.columns) if is_frame(X) else []
+
+
+def chosen_labels(frame: Any) -> list[Any] | None:
+    """Those of a pandas frame, or None if pandas has numbered its columns itself."""
+    index = frame.columns
+    return None if type(index).__name__ == "RangeIndex" else index.tolist()
 
 
 def as_name(label: Any) -> str:
@@ -50,23 +180,19 @@ def names_of(X: Any) -> list[str] | None:
     return None if are_integers and labels == list(range(len(labels))) else text_labels(X)
 
 
-def is_labelled(kind: type) -> bool:
-    """Whether it is a class of frames, or a pandas Series."""
-    return hasattr(kind, "iloc") or hasattr(kind, "columns")
-
-
 def has_labelled_parts(X: Any) -> bool:
     """Whether X is a list with Series for rows, or with such lists or frames for members."""
     if not isinstance(X, (list, tuple)) or not X or isinstance(X[0], (float, int)):
         return False
-    return any(map(is_labelled, set(map(type, X)))) or has_labelled_parts(X[0])
+    labelled = (hasattr(kind, "iloc") or hasattr(kind, "columns") for kind in set(map(type, X)))
+    return any(labelled) or has_labelled_parts(X[0])
 
 
 def take(X: Any, positions: list[int]) -> Any:
     """These columns of a frame, or entries of a row."""
-    if hasattr(type(X), "iloc"):
+    if is_pandas(X):
         return X.take(positions, axis=X.ndim - 1)
-    return X.select(positions) if hasattr(type(X), "column_names") else X[:, positions]
+    return X.select(positions) if is_arrow_table(X) else X[:, positions]
 
 
 def listing(names: Sequence[str]) -> str:
@@ -79,22 +205,12 @@ def refuse_duplicates(names: Sequence[str], owner: str) -> None:
         raise ValueError(f"{owner} has duplicate names, which are ambiguous: {listing(repeated)}")
 
 
-def find(names: Sequence[str], labels: list[str], owner: str) -> tuple[list[int], list[str]]:
-    """The positions of the names among the labels, or else the names that are missing."""
-    position = {label: k for k, label in enumerate(labels)}
-    if missing := [name for name in names if name not in position]:
-        return [], missing
-    if len(position) < len(labels):
-        needed = set(names)
-        refuse_duplicates([label for label in labels if label in needed], owner)
-    return [position[name] for name in names], []
-
-
 class Columns:
-    """A different string for each of a network's inputs."""
+    """A different string for each of a model's columns: its name, or else its position."""
 
     def __init__(self, value: Any, inputs: int) -> None:
-        given = entries(value, inputs)
+        self.are_named = value is not None
+        given = entries(value if self.are_named else list(map(str, range(inputs))), inputs)
         if given is None or not all(isinstance(name, str) for name in given):
             raise TypeError("feature_names must be a list of strings, or None")
         if len(given) != inputs:
@@ -122,13 +238,18 @@ class Columns:
         labels = text_labels(X)
         if not labels or tuple(labels) == self.names:
             return None
-        positions, missing = find(self.names, labels, owner)
-        if missing and names_of(X) is not None:
+        position = {label: k for k, label in enumerate(labels)}
+        if absent := [name for name in self.names if name not in position]:
+            if not self.are_named or names_of(X) is None:
+                return None
             raise ValueError(
-                f"{owner} is missing columns that this network needs: {listing(missing)}. To take "
-                "columns by position, pass an array or set feature_names to None."
+                f"{owner} is missing columns that the model needs: {listing(absent)}. To take "
+                "columns by position, pass an array."
             )
-        return None if missing else positions
+        if len(position) < len(labels):
+            needed = set(self.names)
+            refuse_duplicates([label for label in labels if label in needed], owner)
+        return [position[name] for name in self.names]
 
 
 def names_to_learn(X: Any) -> list[str] | None:

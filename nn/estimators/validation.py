@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from numbann.checks import arrays
+from numbann.checks import arrays, frames
 from numbann.kernels.interface import NonFiniteError
 from numbann.kernels.model import Array
 from numbann.kernels.operands import extremes
@@ -48,9 +48,8 @@ def matches(estimator: Any, values: Any, names: list[Any] | None) -> bool:
 def features(estimator: Any, X: Any) -> Any:
     """X for a fitted estimator's network, which checks its values as it reads them."""
     values, names = X, None
-    if type(X) is pd.DataFrame:
-        values = arrays.from_pandas(X)
-        names = None if type(X.columns) is pd.RangeIndex else X.columns.tolist()
+    if type(X) is not np.ndarray and frames.is_pandas(X) and X.ndim == 2:
+        values, names = frames.from_pandas(X), frames.chosen_labels(X)
     if matches(estimator, values, names):
         return values
     return validated(estimator, X, "numeric", reset=False)
@@ -58,21 +57,15 @@ def features(estimator: Any, X: Any) -> Any:
 
 def refuse_missing(values: Any, name: str) -> None:
     """Raise for the missing values that scikit-learn would read as numbers, or stumble over."""
-    if isinstance(values, (pd.Series, pd.DataFrame)):
-        dtypes = set(values.dtypes) if values.ndim == 2 else {values.dtype}
-        only_nan = all(isinstance(each, pd.SparseDtype) for each in dtypes - {*FLOATS})
-        missing = not only_nan and values.isna().to_numpy().any()
-    elif type(values) is np.ndarray:
-        missing = values.dtype.kind in "mMO" and pd.isna(values).any()
-    else:
-        missing = arrays.is_masked(values) or arrays.has_nulls(values)
-    if missing:
-        raise ValueError(f"{name} contains NaN or another missing value")
+    hides_missing = type(values) is np.ndarray and values.dtype.kind in "mMO"
+    found = pd.isna(values).any() if hides_missing else frames.has_missing(values)
+    if found or arrays.is_masked(values):
+        raise frames.missing(name)
 
 
 def validated(estimator: Any, X: Any, dtype: Any, reset: bool) -> Any:
     refuse_missing(X, "X")
-    arrays.refuse_times(X, "X")
+    frames.refuse_times(X, "X")
     return validate_data(
         estimator, X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, reset=reset
     )
@@ -98,10 +91,9 @@ def without_pandas(y: Any) -> Any:
         return y
     refuse_missing(y, "y")
     if len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1:  # one column of dates may be labels
-        arrays.refuse_times(y, "y")
-    if isinstance(y, pd.DataFrame) and y.shape[1] > 1:
-        return y.to_numpy(np.float64)
-    return y.to_numpy() if isinstance(y, (pd.Series, pd.DataFrame)) else y
+        frames.refuse_times(y, "y")
+        return y.to_numpy(np.float64) if frames.is_pandas(y) else y
+    return y.to_numpy() if frames.is_pandas(y) else y
 
 
 def targets(y: Any, rows: int) -> Any:

@@ -29,7 +29,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from numbann.checks import arguments
-from numbann.checks.arrays import NUMERIC
+from numbann.checks.frames import NUMERIC
 from numbann.kernels.model import Array, Model
 
 FORMAT_VERSION = 2

@@ -15,15 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from numbann.checks import arguments
 from numbann.checks.arrays import row_weights
-from numbann.checks.frames import (
-    find,
-    labels_of,
-    listing,
-    names_of,
-    refuse_duplicates,
-    take,
-    text_labels,
-)
+from numbann.checks.frames import Columns, is_frame, labels_of, names_of, refuse_duplicates
 from numbann.files import storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.model import Array, Model
@@ -77,7 +69,7 @@ def target_vector(y: Any, count: int) -> Array:
     """One value for each row, none of them missing."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")
-    names = labels_of(y) if columns.is_frame(y) else [getattr(y, "name", None)]
+    names = labels_of(y) if is_frame(y) else [getattr(y, "name", None)]
     title = f"y ({names[0]!r})" if names and names[0] else "y"
     vector = np.asarray(y)
     if vector.dtype.kind in "US" and not isinstance(y, np.ndarray):
@@ -122,28 +114,17 @@ class Predictor:
         self, names: list[str] | None, reader: Reader, encoder: Encoder, ensemble: Ensemble
     ) -> None:
         self.names, self.reader, self.encoder, self.ensemble = names, reader, encoder, ensemble
-        self.labels = names or [str(k) for k in range(len(reader.columns))]
+        self.match = Columns(names, len(reader.columns)).select
 
-    def select(self, table: Any, owner: str) -> Any:
-        """The model's columns, in its order: by label, or by position if either side has none."""
-        given, needed = text_labels(table), self.labels
-        if given == needed:
-            return table
-        positions, missing = find(needed, given, "X")
-        if not missing:
-            return take(table, positions)
-        if self.names is not None and names_of(table) is not None:
-            raise ValueError(f"X is missing columns that the model needs: {listing(missing)}")
-        if table.shape[1] != len(needed):
+    def chunks(self, X: Any, owner: str) -> list[Array]:
+        """The table's values, columns x rows, cut so that their inputs take little memory."""
+        table, needed = self.match(columns.as_table(X)), len(self.reader.columns)
+        if table.shape[1] != needed:
             raise ValueError(
-                f"X has {table.shape[1]} features, but {owner} is expecting {len(needed)} features "
+                f"X has {table.shape[1]} features, but {owner} is expecting {needed} features "
                 "as input."
             )
-        return table
-
-    def chunks(self, table: Any, owner: str) -> list[Array]:
-        """The table's values, columns x rows, cut so that their inputs take little memory."""
-        values = self.reader.read(self.select(table, owner))
+        values = self.reader.read(table)
         return [values[:, k : k + CHUNK_ROWS] for k in range(0, values.shape[1], CHUNK_ROWS)]
 
 
@@ -250,7 +231,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
     def _chunks(self, X: Any) -> list[Array]:
         if not hasattr(self, "_predictor"):
             check_is_fitted(self)
-        return self._predictor.chunks(columns.as_table(X), type(self).__name__)
+        return self._predictor.chunks(X, type(self).__name__)
 
     def _logits(self, values: Array) -> Array:
         """Members x rows x outputs, for one of `_chunks`."""

@@ -1,7 +1,7 @@
 """A table's columns: their names and kinds, and their values as one matrix of floats."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,18 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from numbann.checks.frames import labels_of, listing
+from numbann.checks import frames
+from numbann.checks.frames import is_frame, labels_of, listing
 from numbann.kernels.model import Array
 from numbann.tabular import cells
 from numbann.tabular.cells import CATEGORY, DATE, NUMBER, NUMERAL
 
 FEW_ROWS = 8  # up to here, reading cell by cell is quicker than reading column by column
 UNSEEN = -1.0  # the code of a level that training did not have
-
-
-def is_frame(X: Any) -> bool:
-    """Of pandas, polars or Arrow."""
-    return hasattr(type(X), "columns")
 
 
 def as_table(X: Any) -> Any:
@@ -35,7 +31,7 @@ def as_table(X: Any) -> Any:
     elif isinstance(X, np.ndarray) and X.dtype.names:
         X = pd.DataFrame(X)
     elif isinstance(X, list | tuple):
-        are_series = all(isinstance(row, pd.Series) for row in X)
+        are_series = all(map(frames.is_pandas, X))
         is_records = len(X) > 0 and (are_series or isinstance(X[0], dict))
         X = pd.DataFrame(X) if is_records else np.array(X, object)  # numbers beside text stay so
     elif not is_frame(X):
@@ -50,49 +46,6 @@ def as_table(X: Any) -> Any:
         lack = "feature(s)" if shape[0] else "sample(s)"
         raise ValueError(f"X has 0 {lack} (shape={shape}) while a minimum of 1 is required.")
     return X
-
-
-def series_of(table: Any) -> Sequence[Any]:
-    """Each column, as its library has it."""
-    if isinstance(table, np.ndarray):
-        return list(table.T)
-    if isinstance(table, pd.DataFrame):
-        return [series for _, series in table.items()]
-    return [table[name] for name in labels_of(table)]
-
-
-def rows_of(table: Any) -> Any:
-    """Each row, as Python objects."""
-    if isinstance(table, pd.DataFrame):
-        return table.to_numpy(object).tolist()
-    if hasattr(type(table), "rows"):  # polars
-        return table.rows()
-    return zip(*(series.to_pylist() for series in series_of(table)), strict=True)
-
-
-def plain(series: Any) -> Any:
-    """A column as a pandas categorical or array of text, or else as a NumPy array."""
-    if isinstance(series, pd.Series):
-        dtype = series.dtype
-        if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype):
-            return series.array
-        if dtype.kind in "mM":  # one with a time zone goes to UTC
-            microseconds = f"{dtype.kind}8[us]"
-            return series.to_numpy(microseconds, na_value=np.array("NaT", microseconds))
-        if isinstance(dtype, np.dtype) or not is_dictionary(dtype):
-            return series.to_numpy()
-        return pd.Categorical(series.to_numpy(object, na_value=None))
-    if isinstance(series, np.ndarray):
-        return series
-    if is_dictionary(getattr(series, "type", None)):  # Arrow
-        return pd.Categorical(series.to_pylist())
-    values = np.asarray(series)
-    return pd.Categorical(values) if is_dictionary(getattr(series, "dtype", None)) else values
-
-
-def is_dictionary(dtype: Any) -> bool:
-    """Whether this is a categorical type of Arrow or polars."""
-    return str(dtype).startswith(("dictionary", "Categorical", "Enum"))
 
 
 def distinct_values(values: Any) -> tuple[Array, Any]:
@@ -136,7 +89,7 @@ class Column:
         return {NUMBER: cells.as_number, NUMERAL: cells.as_numeral, DATE: cells.as_date}[self.kind]
 
     def read(self, values: Any) -> Any:
-        """`values` are from `plain`."""
+        """`values` are from `frames.cells_of`."""
         if isinstance(values, np.ndarray):
             if values.dtype.kind == "c":
                 raise ValueError("Complex data not supported")
@@ -154,7 +107,6 @@ def learn_column(values: Any, is_category: bool) -> tuple[Column, Any]:
         column = Column(DATE if values.dtype.kind == "M" else NUMBER)
         return column, column.read(values)
     indices, distinct = factorize(values)
-    is_category = is_category or isinstance(values, pd.Categorical)
     if not is_category and (kind := cells.kind_of(distinct)) != CATEGORY:
         column = Column(kind)
         return column, np.fromiter(map(column.read_cell, distinct), float)[indices]
@@ -192,9 +144,10 @@ def learn_columns(table: Any, categorical: set[int], rows: Array) -> tuple[list[
     """The columns of these rows of the table, and their values, columns x rows."""
     columns, values = [], np.empty((table.shape[1], len(rows)))
     taken = slice(None) if len(rows) == len(table) else rows
-    for k, series in enumerate(series_of(table)):
+    for k, series in enumerate(frames.columns_of(table)):
         try:
-            column, values[k] = learn_column(plain(series)[taken], k in categorical)
+            is_category = k in categorical or frames.is_categorical(series)
+            column, values[k] = learn_column(frames.cells_of(series)[taken], is_category)
         except (TypeError, ValueError) as error:
             raise blame(table, k, error) from None
         if column.kind != CATEGORY and np.isnan(values[k]).all():
@@ -219,13 +172,13 @@ class Reader:
             return np.asarray(table.T, float)
         if not is_array and len(table) <= FEW_ROWS:
             try:
-                return self.read_cells(rows_of(table))
+                return self.read_cells(frames.rows_of(table))
             except (TypeError, ValueError):
                 pass  # the loop below names the column
         values = np.empty((len(self.columns), len(table)))
-        for k, series in enumerate(series_of(table)):
+        for k, series in enumerate(frames.columns_of(table)):
             try:
-                values[k] = self.columns[k].read(plain(series))
+                values[k] = self.columns[k].read(frames.cells_of(series))
             except (TypeError, ValueError) as error:
                 raise blame(table, k, error) from None
         return values

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from numbann import MLPClassifier, MLPRegressor, Network
-from numbann.checks import arrays
+from numbann.checks import arrays, frames
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -24,7 +24,7 @@ COLUMNS = {
         for dtype in ("Int64", "UInt8", "Float32", "boolean", "int64[pyarrow]", "bool[pyarrow]")
     },
 }
-LENGTHS = [4, arrays.LONG_FRAME + 2]
+LENGTHS = [4, frames.LONG_FRAME + 2]
 
 
 def column(kind, rows, missing):
