@@ -20,7 +20,11 @@ LONG_FRAME = 1000  # rows; in a shorter frame, reading the dtypes outlasts conve
 # The names of the dtypes of dates, times and durations, in NumPy, pandas, polars and Arrow.
 TIME_DTYPE = re.compile("(dictionary<values=)?(date|time|duration)", re.IGNORECASE)
 DTYPE_WITH_NAN = re.compile(r"float\d+|Sparse.*")  # of pandas
+EXACT_INTEGERS = 2**53  # a float holds every whole number up to here
+READ_ERRORS = TypeError, ValueError, NotImplementedError  # the last is for Arrow's rarer types
 CATEGORICAL_DTYPES = "category", "dictionary", "Categorical", "Enum"  # how their names start
+# Types of Arrow and polars that NumPy would misread, or cannot read at all.
+ONLY_AS_OBJECTS = "dictionary", "string_view", "binary_view", "Int128", "UInt128"
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -38,9 +42,14 @@ def is_arrow_table(X: Any) -> bool:
     return hasattr(type(X), "column_names")
 
 
-def is_categorical(column: Any) -> bool:
+def dtype_name(column: Any) -> str:
+    """Of a column of pandas, polars or Arrow, or else empty."""
     dtype = getattr(column, "dtype", getattr(column, "type", None))  # Arrow says `type`
-    return not isinstance(dtype, np.dtype) and str(dtype).startswith(CATEGORICAL_DTYPES)
+    return "" if isinstance(dtype, np.dtype) else str(dtype)
+
+
+def is_categorical(column: Any) -> bool:
+    return dtype_name(column).startswith(CATEGORICAL_DTYPES)
 
 
 def has_missing(X: Any) -> bool:
@@ -115,24 +124,37 @@ def columns_of(table: Any) -> list[Any]:
 
 def cells_of(column: Any) -> Any:
     """A NumPy array, or else pandas' own array of text or categories, which factorises faster."""
-    if not is_pandas(column):
-        is_arrow_categorical = hasattr(type(column), "to_pylist") and is_categorical(column)
-        return np.array(column.to_pylist(), object) if is_arrow_categorical else np.asarray(column)
-    dtype = column.dtype
-    if type(dtype).__name__ in ("CategoricalDtype", "StringDtype"):
-        return column.array
-    if dtype.kind in "mM":  # one with a time zone goes to UTC
-        microseconds = f"{dtype.kind}8[us]"
-        return column.to_numpy(microseconds, na_value=np.array("NaT", microseconds))
-    is_arrow_categorical = dtype.kind == "O" and is_categorical(column)
-    return column.to_numpy(object, na_value=None) if is_arrow_categorical else column.to_numpy()
+    if is_pandas(column):
+        family = type(column.dtype).__name__
+        if family in ("CategoricalDtype", "StringDtype"):
+            return column.array
+        if family == "DatetimeTZDtype":
+            column = column.dt.tz_convert(None)  # to UTC
+        elif family == "ArrowDtype":
+            column = column.array.__arrow_array__()
+    name = dtype_name(column)
+    if name.startswith(ONLY_AS_OBJECTS):
+        return objects_of(column)
+    values = column.to_numpy() if is_pandas(column) else np.asarray(column)
+    were_integers = values.dtype.kind == "f" and "int" in name.lower()  # and have a gap
+    are_rounded = were_integers and (np.abs(values) >= EXACT_INTEGERS).any()
+    return objects_of(column) if are_rounded else values
 
 
-def rows_of(frame: Any) -> Any:
-    """Each row, as Python objects."""
-    if is_arrow_table(frame):
-        return zip(*(column.to_pylist() for column in frame.columns), strict=True)
-    return frame.to_numpy(object).tolist() if is_pandas(frame) else frame.rows()
+def objects_of(column: Any) -> Any:
+    items = column.to_pylist() if hasattr(type(column), "to_pylist") else column.to_list()
+    return np.fromiter(items, object)
+
+
+def rows_of(table: Any) -> Any:
+    """The rows of a frame, or of a matrix of objects, as sequences of Python objects."""
+    if is_pandas(table):
+        if len(table.columns) == 1:  # alone, a category of integers would go by way of floats
+            table = table.astype(object) if is_categorical(table.iloc[:, 0]) else table
+        return table.to_numpy(object).tolist()
+    if is_arrow_table(table):
+        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+    return table.rows() if is_frame(table) else table.tolist()
 
 
 def row_chunks(table: Any, size: int) -> Iterator[Any]:

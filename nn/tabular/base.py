@@ -20,15 +20,15 @@ from numbann.files import storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.model import Array, Model
 from numbann.progress import Monitor
-from numbann.tabular import columns, labels, recipe, rows
-from numbann.tabular.columns import Column, Reader
+from numbann.tabular import columns, inference, labels, recipe, rows
+from numbann.tabular.columns import Reader
 from numbann.tabular.encoding import Encoder
 from numbann.tabular.ensemble import CHUNK_ROWS, Ensemble
 from numbann.tabular.targets import FLOAT, Task
 
 LEAST_WEIGHT = 1e-9  # relative to the mean; a fold's weights must not add up to a float32's 0
 MOST_EFFORT = 1000.0
-PARTS = ["tabular", "members", "importances", "out_of_fold", "spread", "errors"]
+PARTS = ["tabular", "columns", "members", "importances", "out_of_fold", "spread", "errors"]
 PARTS += [*Encoder.part_names(), *Encoder.part_names("spread_")]
 
 PARAMETERS = """
@@ -45,6 +45,8 @@ PARAMETERS = """
 
     Attributes
     ----------
+    columns_ : DataFrame
+        For each column: its `kind`, its `spelling`, and why it is `unused`, if it is.
     feature_importances_ : array
         For each column, its share of the growth in out-of-fold loss when columns are shuffled.
     feature_names_in_ : array
@@ -200,7 +202,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         context = recipe.Context(backend, arguments.generator(self.random_state), monitor)
         names, count = names_of(table), len(table)
         refuse_duplicates(names or (), "X")
-        categorical = columns.categorical_positions(self.categorical_features, table)
+        categorical = inference.categorical_positions(self.categorical_features, table)
         y = target_vector(y, count)
         given = np.ones(count) if sample_weight is None else row_weights(sample_weight, count)
         y, weight = self._read_targets(y, given / given.max())
@@ -208,7 +210,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         if len(counted) < 2:
             raise ValueError("X has only 1 sample that counts, and fitting needs at least 2")
 
-        found, values = columns.learn_columns(table, categorical, counted)
+        found, values = inference.learn_columns(table, categorical, counted)
         order, place = rows.arrange(values, y[counted])
         values = values.take(order, axis=1)
         task = self._task(y[counted[order]], relative_weights(np.bincount(place, weight[counted])))
@@ -227,6 +229,14 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         self.n_features_in_ = len(importances)
         if predictor.names is not None:
             self.feature_names_in_ = np.array(predictor.names, object)
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """How each column was read, or why it is unused."""
+        check_is_fitted(self)
+        found, encoder = self._predictor.reader.columns, self._predictor.encoder
+        used = encoder.column_of_each_input(len(found))[encoder.gain != 0]
+        return columns.report(found, self._predictor.names, used)
 
     def _chunks(self, X: Any) -> list[Array]:
         if not hasattr(self, "_predictor"):
@@ -252,15 +262,19 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         facts |= {
             "class": self._file_class,
             "names": predictor.names,
-            "columns": [[column.kind, column.levels] for column in predictor.reader.columns],
         }
         arrays |= predictor.encoder.parts()
         arrays |= {"members": predictor.ensemble.params, "importances": self.feature_importances_}
-        return {"tabular": facts, **arrays}
+        return {
+            "tabular": facts,
+            "columns": columns.plain_columns(predictor.reader.columns),
+            **arrays,
+        }
 
     def _adopt_parts(self, model: Model, parts: Mapping[str, Any]) -> None:
         facts = parts["tabular"]
-        reader = Reader([Column(kind, levels) for kind, levels in facts["columns"]])
+        stored = parts["columns"] if "columns" in parts else facts["columns"]  # as it once was
+        reader = Reader(list(map(columns.column_from, stored)))
         encoder = Encoder.from_parts(parts, len(reader.columns), model.sizes[0])
         ensemble = Ensemble.checked(model, parts["members"], self.backend)
         self._adopt(Predictor(facts["names"], reader, encoder, ensemble), parts["importances"])

@@ -1,23 +1,33 @@
-"""A table's columns: their names and kinds, and their values as one matrix of floats."""
+"""Reads a table whose columns are known, as one matrix of floats, and reports what it cannot."""
 
+import inspect
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from scipy.sparse import issparse
+from scipy.special import bdtrc
 
 from numbann.checks import frames
-from numbann.checks.frames import is_frame, labels_of, listing
+from numbann.checks.frames import NUMERIC, is_frame, labels_of
 from numbann.kernels.model import Array
 from numbann.tabular import cells
-from numbann.tabular.cells import CATEGORY, DATE, NUMBER, NUMERAL
+from numbann.tabular.levels import UNSEEN, Vocabulary
+from numbann.tabular.numerals import Numerals
+from numbann.tabular.times import Dates, Durations
 
 FEW_ROWS = 8  # up to here, reading cell by cell is quicker than reading column by column
-UNSEEN = -1.0  # the code of a level that training did not have
+LONGEST_EXAMPLE = 60  # characters of a cell in a message
+SURPRISING = 0.01  # unseen levels get a warning if so many had less than this chance
+
+Spelling = Numerals | Durations | Dates
+# The types of array that each spelling takes whole, without looking at their cells.
+NATIVE_KINDS = {Numerals: NUMERIC, Durations: "m", Dates: "M", Vocabulary: ""}
 
 
 def as_table(X: Any) -> Any:
@@ -33,7 +43,8 @@ def as_table(X: Any) -> Any:
     elif isinstance(X, list | tuple):
         are_series = all(map(frames.is_pandas, X))
         is_records = len(X) > 0 and (are_series or isinstance(X[0], dict))
-        X = pd.DataFrame(X) if is_records else np.array(X, object)  # numbers beside text stay so
+        # As objects, numbers beside text stay numbers, and long IDs beside a gap stay exact.
+        X = pd.DataFrame(X, dtype=object) if is_records else np.array(X, object)
     elif not is_frame(X):
         X = np.asarray(X)
     shape = X.shape
@@ -68,93 +79,107 @@ def factorize(values: Any) -> tuple[Array, list[Any]]:
     return indices, [*found, None] if indices.min() < 0 else found
 
 
-@dataclass
+def as_numbers(values: Any) -> Any:
+    """An array of Python's floats as one of NumPy's, and other values as they are."""
+    if not isinstance(values, np.ndarray):
+        return values
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported")
+    are_floats = values.dtype.kind == "O" and infer_dtype(values, skipna=False) == "floating"
+    return values.astype(float) if are_floats else values
+
+
+class Reading(NamedTuple):
+    """Of a column's distinct cells."""
+
+    numbers: Array
+    is_stray: Array  # whether the cell cannot be read, and so counts as missing
+
+    @classmethod
+    def of(cls, distinct: Sequence[Any], spelling: Spelling) -> "Reading":
+        numbers, is_stray = [], np.zeros(len(distinct), bool)
+        for k, cell in enumerate(distinct):
+            try:
+                numbers.append(spelling.read(cell))
+            except ValueError:
+                numbers.append(np.nan)
+                is_stray[k] = True
+        return cls(np.array(numbers, float), is_stray)
+
+
+def example(distinct: Sequence[Any], chosen: Array) -> str:
+    """The first of the chosen cells, for a message."""
+    return repr(cells.as_text(distinct[int(chosen.argmax())])[:LONGEST_EXAMPLE])
+
+
+def about_strays(spelling: Spelling, distinct: Sequence[Any], is_stray: Array, rows: Array) -> str:
+    """The warning, if any. `rows` has each row's index into the distinct cells."""
+    if not is_stray.any():
+        return ""
+    how = f" ({spelling.describe()})" if spelling.describe() else ""
+    return (
+        f"holds {spelling.noun}{how}, but {is_stray[rows].sum():,} of its {len(rows):,} values "
+        f"cannot be read so, such as {example(distinct, is_stray)}. They count as missing."
+    )
+
+
+def about_unseen(vocabulary: Vocabulary, distinct: Sequence[Any], codes: Array, rows: Array) -> str:
+    """The warning, if most rows have unseen levels though training gave no reason to expect it."""
+    if vocabulary.novelty > 0.5 or UNSEEN not in codes:
+        return ""
+    is_present = ~np.fromiter(map(cells.is_missing, distinct), bool)
+    is_unseen = is_present & (codes == UNSEEN)
+    unseen, present = is_unseen[rows].sum(), is_present[rows].sum()
+    if 2 * unseen <= present or bdtrc(unseen - 1, present, vocabulary.novelty) > SURPRISING:
+        return ""
+    return (
+        f"has levels that training did not have in {unseen:,} of its {len(rows):,} rows, such as "
+        f"{example(distinct, is_unseen)}. They count as an average level."
+    )
+
+
+@dataclass(frozen=True)
 class Column:
     """A number or a date reads as a float, NaN if it is missing, and a level as its index."""
 
-    kind: str
-    levels: list[str] = field(default_factory=list)  # sorted
-
-    @cached_property
-    def codes(self) -> dict[str, float]:
-        return {level: float(code) for code, level in enumerate(self.levels)}
-
-    def code_of(self, cell: Any) -> float:
-        return self.codes.get(cells.as_level(cell), UNSEEN)
+    spelling: Spelling | Vocabulary
+    unused: str = ""  # why its training values can say nothing, if so
 
     @property
-    def read_cell(self) -> Callable[[Any], float]:
-        if self.kind == CATEGORY:
-            return self.code_of
-        return {NUMBER: cells.as_number, NUMERAL: cells.as_numeral, DATE: cells.as_date}[self.kind]
+    def kind(self) -> str:
+        return self.spelling.kind
 
-    def read(self, values: Any) -> Any:
-        """`values` are from `frames.cells_of`."""
-        if isinstance(values, np.ndarray):
-            if values.dtype.kind == "c":
-                raise ValueError("Complex data not supported")
-            if self.kind in (NUMBER, NUMERAL) and values.dtype.kind in "biuf":
-                return values
-            if (self.kind, values.dtype.kind) in ((DATE, "M"), (NUMBER, "m")):
-                return cells.seconds(values)
-        indices, distinct = factorize(values)
-        return np.fromiter(map(self.read_cell, distinct), float)[indices]
+    def read(self, values: Any) -> tuple[Any, str]:
+        """The floats for `frames.cells_of` a column, and a warning that may be empty."""
+        spelling, values = self.spelling, as_numbers(values)
+        if isinstance(values, np.ndarray) and values.dtype.kind in NATIVE_KINDS[type(spelling)]:
+            return cells.seconds(values) if values.dtype.kind in "mM" else values, ""
+        rows, distinct = factorize(values)
+        if isinstance(spelling, Vocabulary):
+            numbers = np.fromiter(map(spelling.read, distinct), float)
+            warning = about_unseen(spelling, distinct, numbers, rows)
+        else:
+            numbers, is_stray = Reading.of(distinct, spelling)
+            warning = about_strays(spelling, distinct, is_stray, rows)
+        return numbers[rows], "" if self.unused else warning
 
 
-def learn_column(values: Any, is_category: bool) -> tuple[Column, Any]:
-    """The column that these values make, and what it reads them as."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "biufcmM" and not is_category:
-        column = Column(DATE if values.dtype.kind == "M" else NUMBER)
-        return column, column.read(values)
-    indices, distinct = factorize(values)
-    if not is_category and (kind := cells.kind_of(distinct)) != CATEGORY:
-        column = Column(kind)
-        return column, np.fromiter(map(column.read_cell, distinct), float)[indices]
-    names = list(map(cells.as_level, distinct))
-    if len(set(names) - {""}) == np.count_nonzero(indices >= 0) > FEW_ROWS:
-        return Column(CATEGORY, [""]), np.where(indices < 0, 0.0, UNSEEN)  # an ID says nothing
-    column = Column(CATEGORY, sorted(set(names)))
-    return column, np.fromiter(map(column.codes.get, names), float)[indices]
+def title(table: Any, position: int) -> str:
+    return f"Column {labels_of(table)[position] if is_frame(table) else position!r} of X"
 
 
 def blame(table: Any, position: int, error: Exception) -> Exception:
-    name = labels_of(table)[position] if is_frame(table) else position
-    return type(error)(f"Column {name!r} of X cannot be read: {error}")
+    kind = ValueError if isinstance(error, ValueError) else TypeError
+    return kind(f"{title(table, position)} cannot be read: {error}")
 
 
-def categorical_positions(given: Any, table: Any) -> set[int]:
-    """Of `categorical_features`: names, positions, or a truth value for each column."""
-    if given is None:
-        return set()
-    if isinstance(given, str) or not np.iterable(given):
-        raise TypeError(f"categorical_features must be a list of names or positions, not {given!r}")
-    entries, width = list(given), table.shape[1]
-    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
-        if len(entries) != width:
-            raise ValueError(f"categorical_features has {len(entries)} flags for {width} columns")
-        return set(np.flatnonzero(entries).tolist())
-    position: dict[Any, int] = {k: k % width for k in range(-width, width)}
-    position |= {label: k for k, label in enumerate(labels_of(table)) if isinstance(label, str)}
-    if unknown := [entry for entry in entries if entry not in position]:
-        raise ValueError(f"categorical_features lists columns that X lacks: {listing(unknown)}")
-    return {position[entry] for entry in entries}
-
-
-def learn_columns(table: Any, categorical: set[int], rows: Array) -> tuple[list[Column], Array]:
-    """The columns of these rows of the table, and their values, columns x rows."""
-    columns, values = [], np.empty((table.shape[1], len(rows)))
-    taken = slice(None) if len(rows) == len(table) else rows
-    for k, series in enumerate(frames.columns_of(table)):
-        try:
-            is_category = k in categorical or frames.is_categorical(series)
-            column, values[k] = learn_column(frames.cells_of(series)[taken], is_category)
-        except (TypeError, ValueError) as error:
-            raise blame(table, k, error) from None
-        if column.kind != CATEGORY and np.isnan(values[k]).all():
-            column = Column(CATEGORY)  # which takes anything that it may hold later
-            values[k] = UNSEEN
-        columns.append(column)
-    return columns, values
+def warn(table: Any, position: int, warning: str) -> None:
+    """If there is a warning, give it at the line that called this package."""
+    if warning:
+        frame, level = inspect.currentframe(), 1
+        while frame is not None and frame.f_globals.get("__name__", "").startswith("numbann."):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(f"{title(table, position)} {warning}", UserWarning, stacklevel=level)
 
 
 class Reader:
@@ -162,27 +187,78 @@ class Reader:
 
     def __init__(self, columns: list[Column]) -> None:
         self.columns = columns
-        self.cell_readers = [column.read_cell for column in columns]
-        self.all_numbers = all(column.kind == NUMBER for column in columns)
+        self.cell_readers = [column.spelling.read for column in columns]
+        self.all_numbers = all(isinstance(column.spelling, Numerals) for column in columns)
+        self.vocabularies = [  # of the categories whose unseen levels may need a warning
+            (k, column.spelling)
+            for k, column in enumerate(columns)
+            if isinstance(column.spelling, Vocabulary) and not column.unused
+        ]
 
     def read(self, table: Any) -> Array:
         """Columns x rows."""
-        is_array = isinstance(table, np.ndarray)
-        if is_array and self.all_numbers and table.dtype.kind in "biuf":
+        if isinstance(table, np.ndarray) and self.all_numbers and table.dtype.kind in NUMERIC:
             return np.asarray(table.T, float)
-        if not is_array and len(table) <= FEW_ROWS:
+        if len(table) <= FEW_ROWS and (is_frame(table) or table.dtype.kind == "O"):
             try:
-                return self.read_cells(frames.rows_of(table))
-            except (TypeError, ValueError):
-                pass  # the loop below names the column
+                return self._read_cells(table)
+            except frames.READ_ERRORS:
+                pass  # the loop below knows what to say about the column
         values = np.empty((len(self.columns), len(table)))
         for k, series in enumerate(frames.columns_of(table)):
             try:
-                values[k] = self.columns[k].read(frames.cells_of(series))
-            except (TypeError, ValueError) as error:
+                values[k], warning = self.columns[k].read(frames.cells_of(series))
+            except frames.READ_ERRORS as error:
                 raise blame(table, k, error) from None
+            warn(table, k, warning)
         return values
 
-    def read_cells(self, rows: Any) -> Array:
-        readers = self.cell_readers
-        return np.array([list(map(operator.call, readers, row)) for row in rows]).T
+    def _read_cells(self, table: Any) -> Array:
+        rows = frames.rows_of(table)
+        numbers = [list(map(operator.call, self.cell_readers, row)) for row in rows]
+        values = np.array(numbers).T
+        if any(UNSEEN in row for row in numbers):
+            for k, vocabulary in self.vocabularies:
+                if any(row[k] == UNSEEN for row in numbers):
+                    own = [row[k] for row in rows]
+                    warn(table, k, about_unseen(vocabulary, own, values[k], np.arange(len(rows))))
+        return values
+
+
+# In a model file.
+SPELLINGS = {"numerals": Numerals, "durations": Durations, "dates": Dates, "levels": Vocabulary}
+
+
+def plain_columns(columns: list[Column]) -> list[dict[str, Any]]:
+    """As values that JSON can hold."""
+    names = {spelling: name for name, spelling in SPELLINGS.items()}
+    return [
+        {
+            "spelling": names[type(column.spelling)],
+            "settings": {f.name: getattr(column.spelling, f.name) for f in fields(column.spelling)},
+            "unused": column.unused,
+        }
+        for column in columns
+    ]
+
+
+def column_from(plain: Mapping[str, Any] | Sequence[Any]) -> Column:
+    """The reverse of `plain_columns`. Older files have only a kind and levels for each column."""
+    if isinstance(plain, Mapping):
+        return Column(SPELLINGS[plain["spelling"]](**plain["settings"]), plain["unused"])
+    kind, levels = plain
+    if kind == cells.CATEGORY:
+        return Column(Vocabulary(levels, by_meaning=False))
+    return Column(Dates() if kind == cells.DATE else Numerals())
+
+
+def report(columns: list[Column], names: list[str] | None, used: Array) -> pd.DataFrame:
+    """A row for each column. `used` has the positions of those that the nets get."""
+    rows = [
+        (column.kind, column.spelling.describe(), column.unused or "no effect was found")
+        for column in columns
+    ]
+    index = pd.RangeIndex(len(columns)) if names is None else pd.Index(names, dtype=object)
+    frame = pd.DataFrame(rows, index.rename("column"), ["kind", "spelling", "unused"], object)
+    frame.iloc[used, -1] = ""
+    return frame

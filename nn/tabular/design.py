@@ -9,7 +9,7 @@ import numpy as np
 from numbann.kernels.model import Array
 from numbann.tabular import statistics
 from numbann.tabular.cells import CATEGORY, DATE
-from numbann.tabular.columns import UNSEEN, Column
+from numbann.tabular.columns import Column
 from numbann.tabular.encoding import (
     FARTHEST,
     LEVEL,
@@ -20,6 +20,7 @@ from numbann.tabular.encoding import (
     Encoder,
     calendar,
 )
+from numbann.tabular.levels import UNSEEN
 from numbann.tabular.statistics import LevelMeans, Levels
 
 SURVEY_ROWS = 50_000  # from which quantiles are taken
@@ -197,9 +198,10 @@ class Designer:
     def correct(self, residuals: Array) -> None:
         """Add the mean residual at each value of a column, wherever that foretells other rows'.
 
-        This finds the numbers that are really names, such as a shop's.
+        This finds the numbers that are really names, such as a shop's, and the days of the year
+        that are holidays.
         """
-        for column, values in enumerate(self.values):
+        for column, values in enumerate([*self.values, *calendar(self.values[self.dates])]):
             survey, known = self.features[column], None
             if not FEW_LEVELS < len(survey.counts) < survey.counts.sum() / 2 and not (
                 isinstance(survey, Number) and may_be_names(survey, values)

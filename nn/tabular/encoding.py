@@ -5,15 +5,15 @@ that also acts as a category. Each input is a simple function of one feature.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from numbann.kernels.model import Array
-from numbann.tabular.columns import UNSEEN
+from numbann.tabular.levels import UNSEEN
 
 # The kinds of input, in the order that they have in a row. With z for the scaled feature:
 SMOOTH = 0  # z, bent so that it stays within REACH
@@ -25,15 +25,32 @@ LOOKUP = 4  # the entry of `statistics` at `start` + z
 REACH = 3.0
 FARTHEST = 1e15  # of z, whose square must be a float32
 DAY = 86_400.0  # seconds
-YEAR = 365.2425 * DAY
-PERIODS = np.array([DAY, 7 * DAY, YEAR])  # of the parts of a date
+DAYS_IN_400_YEARS = 146_097
+PERIODS = DAY * np.array([[1], [7], [DAYS_IN_400_YEARS]])  # of the parts of a date
+MEAN_PERIODS = DAY * np.array([[1], [7], [365.2425]])  # see `Encoder.mean_years`
 CHUNK_VALUES = 2**17  # inputs of the rows that are encoded at a time, which stay in cache
 
 
-def calendar(seconds: Array) -> Array:
+@cache
+def days_of_the_year() -> Array:
+    """For each day of 400 years from 1970 on, after which the calendar repeats, and then NaN.
+
+    Days count from 0 as in a leap year, so that a date has the same number in every year.
+    """
+    dates = np.arange(DAYS_IN_400_YEARS).astype("M8[D]")
+    months = dates.astype("M8[M]")
+    month_in_2000 = np.datetime64("2000-01") + (months - dates.astype("M8[Y]"))
+    days = (month_in_2000 - np.datetime64("2000-01-01")) + (dates - months)
+    return np.append(days.astype(np.float32), np.float32("nan"))
+
+
+def calendar(seconds: Array, mean_years: bool = False) -> Array:
     """For dates x rows: the time of day, the day of the week and the day of the year of each."""
-    parts: Array = seconds[:, None] % PERIODS[:, None]
+    parts: Array = seconds[:, None] % (MEAN_PERIODS if mean_years else PERIODS)
     parts[:, 1:] = np.floor(parts[:, 1:] / DAY)
+    if not mean_years:
+        day = np.fmin(parts[:, 2], DAYS_IN_400_YEARS)  # a missing date gets the last entry
+        parts[:, 2] = days_of_the_year().take(day.astype(np.intp))
     return parts.reshape(-1, seconds.shape[1])
 
 
@@ -54,8 +71,8 @@ class Encoder:
 
     # The features are the columns, then the parts of the dates, then the codes of numbers.
     dates: Array  # which columns are dates
-    coded: Array  # which columns' numbers get codes
-    known: Array  # those columns' distinct numbers, one column after the other
+    coded: Array  # which of the columns and the parts of dates get codes
+    known: Array  # their distinct numbers, one feature after the other
     known_stops: Array
     # For each feature, z = (clip(feature, low, high) - center) / unit.
     low: Array
@@ -70,6 +87,8 @@ class Encoder:
     mean: Array
     gain: Array
     statistics: Array
+    # Older models count the day of the year in years of one mean length, so it drifts.
+    mean_years: Array = field(default_factory=lambda: np.array(False))
 
     @cached_property
     def _kinds(self) -> list[slice]:
@@ -88,7 +107,7 @@ class Encoder:
     @classmethod
     def part_names(cls, prefix: str = "") -> list[str]:
         """Of the fields, in a file."""
-        return [prefix + field.name for field in fields(cls)]
+        return [prefix + each.name for each in fields(cls)]
 
     def parts(self, prefix: str = "") -> dict[str, Array]:
         return {prefix + name: getattr(self, name) for name in self.part_names()}
@@ -98,6 +117,7 @@ class Encoder:
         cls, parts: Mapping[str, Any], columns: int, inputs: int, prefix: str = ""
     ) -> "Encoder":
         """Raises unless the stored encoder gives that many inputs from that many columns."""
+        parts = {f"{prefix}mean_years": np.array(True), **parts}
         encoder = cls(*(parts[name] for name in cls.part_names(prefix)))
         row = np.full((columns, 1), UNSEEN)
         if len(encoder.kind) != inputs or encoder.encode(row).size != inputs:
@@ -105,15 +125,14 @@ class Encoder:
         return encoder
 
     def column_of_each_input(self, columns: int) -> Array:
-        owners = np.concatenate([np.arange(columns), self.dates.repeat(len(PERIODS)), self.coded])
-        return np.asarray(owners[self.feature])
+        owners = np.concatenate([np.arange(columns), self.dates.repeat(len(PERIODS))])
+        return np.asarray(np.append(owners, owners[self.coded])[self.feature])
 
     def _scaled_features(self, values: Array) -> Array:
         """z, features x rows."""
-        features = [values]
         if len(self.dates):
-            features.append(calendar(values[self.dates]))
-        features += [codes_of(values[column], known)[None] for column, known in self._known]
+            values = np.concatenate([values, calendar(values[self.dates], bool(self.mean_years))])
+        features = [values, *(codes_of(values[k], known)[None] for k, known in self._known)]
         z = np.concatenate(features).T  # a copy
         np.minimum(np.maximum(z, self.low, out=z), self.high, out=z)
         z -= self.center

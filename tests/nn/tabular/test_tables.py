@@ -129,7 +129,9 @@ def test_numbers_written_as_text_give_the_same_model(form, gap):
     clean = X.assign(x=X["x"].mask(lacking))
     model = fitted(text, y)
     assert_array_equal(model.predict(text), fitted(clean, y).predict(clean))
-    assert_array_equal(model.predict(text.assign(x="ask")), model.predict(clean.assign(x=np.nan)))
+    with pytest.warns(UserWarning, match="Column 'x'.*'ask'"):
+        asked = model.predict(text.assign(x="ask"))
+    assert_array_equal(asked, model.predict(clean.assign(x=np.nan)))
 
 
 def test_a_wave_is_found_among_hundreds_of_idle_columns():
@@ -177,13 +179,15 @@ def test_surprises_at_prediction_give_sensible_answers(regressor, rows):
     def mean(**changes):
         return regressor.predict(X.assign(**changes)).mean()
 
-    for colour in ("mauve", None, 3.5):
-        assert mean(colour="red") < mean(colour=colour) < mean(colour="blue")
+    assert mean(colour="red") < mean(colour=None) < mean(colour="blue")
+    for colour in ("mauve", 3.5):
+        with pytest.warns(UserWarning, match=f"Column 'colour'.*'{colour}'"):
+            assert mean(colour="red") < mean(colour=colour) < mean(colour="blue")
     assert abs(mean(count=np.nan, flag=None) - mean()) < 0.3
     assert mean(size=np.inf) == mean(size=1e308) == mean(size=1e6) > mean(size=1)
     assert mean(size=-np.inf) == mean(size=-(10**400)) < mean(size=-1)
-    with pytest.raises(ValueError, match=r"Column 'size'.*'large'"):
-        mean(size="large")
+    with pytest.warns(UserWarning, match=r"Column 'size'.*'large'"):
+        assert mean(size="large") == mean(size=np.nan)
 
 
 @pytest.mark.filterwarnings("error")

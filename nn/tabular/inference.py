@@ -1,0 +1,261 @@
+"""Learns from a training table what each column is, and how it is spelt.
+
+A column is what nearly all of its cells are. Each spelling that a sample of the cells suggests is
+tried, and the one that reads the most wins. A column that none reads is a category.
+"""
+
+import re
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbann.checks import frames
+from numbann.checks.frames import EXACT_INTEGERS, NUMERIC, labels_of, listing
+from numbann.kernels.model import Array
+from numbann.tabular import cells, levels, numerals, times
+from numbann.tabular.columns import (
+    Column,
+    Reading,
+    Spelling,
+    about_strays,
+    as_numbers,
+    blame,
+    example,
+    factorize,
+    warn,
+)
+from numbann.tabular.levels import UNSEEN, Vocabulary
+from numbann.tabular.numerals import Numerals
+from numbann.tabular.times import Dates, Durations
+
+SAMPLE = 100  # distinct cells on which spellings are tried first
+WORTH_TRYING = 0.3  # of the sample: well below the half of the distinct cells that must be read
+STRAY_SHARE = 0.05  # "nearly all" leaves this share of the rows, or of the distinct cells
+FEW_CODES = 20  # up to this many whole numbers, all written as text, are a category
+FEWEST_IDS = 9  # fewer levels may all differ by chance
+HARDLY_RECUR = 0.1  # from this novelty on, a category is a poor stand-in for numbers
+
+SPREADSHEET_ERROR = re.compile(r"#[^\W\d].*[!?]|#+|err:\d+")  # such as #DIV/0! and #NAME?
+CODE = re.compile(r"[-+]?[0-9]+[a-z]?|true|false", re.IGNORECASE)  # such as 7 and 2A
+# No quantity has a leading zero, or more digits than a float holds.
+ONLY_A_CODE = re.compile(rf"0\d+[a-z]?|\d{{{len(str(EXACT_INTEGERS))},}}", re.IGNORECASE)
+
+
+class Learnt(NamedTuple):
+    column: Column
+    values: Any  # as the column reads its training rows
+    warnings: tuple[str, ...] = ()
+
+
+class Cells:
+    """The distinct cells of a column of text or other Python objects."""
+
+    def __init__(self, values: Any) -> None:
+        self.rows, self.distinct = factorize(values)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of rows of each cell that is not missing."""
+        return np.bincount(self.rows + 1)[1:]  # a missing value has the index -1
+
+    @cached_property
+    def sample(self) -> list[Any]:
+        """With no gaps and no errors, which say nothing about the rest."""
+        step = len(self.distinct) // SAMPLE + 1
+        return [
+            cell for cell in self.distinct[::step] if not (cells.is_gap(cell) or is_error(cell))
+        ]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The sample, as tidy text."""
+        return [cells.tidy(cells.as_text(cell)) for cell in self.sample]
+
+
+def is_error(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(SPREADSHEET_ERROR.fullmatch(cells.tidy(cell)))
+
+
+def try_on_sample(column: Cells) -> dict[Spelling, Reading]:
+    """The spellings that the sample suggests, the likeliest first, and how each reads it."""
+    spellings: list[Spelling]
+    if column.sample and all(isinstance(cell, cells.DURATIONS) for cell in column.sample):
+        spellings = [Durations()]
+    else:
+        spellings = [*numerals.candidates(column.texts), *times.candidates(column.texts)]
+    return {spelling: Reading.of(column.sample, spelling) for spelling in spellings}
+
+
+def alike(one: Reading, other: Reading) -> bool:
+    return np.array_equal(one.numbers, other.numbers, equal_nan=True)
+
+
+def best_readings(column: Cells, trials: dict[Spelling, Reading]) -> dict[Spelling, Reading]:
+    """Of all the cells, by the spellings that leave the fewest strays."""
+    fewest = min((trial.is_stray.mean() for trial in trials.values()), default=1.0)
+    if 1 - fewest < WORTH_TRYING:
+        return {}
+    readings: dict[Spelling, Reading] = {}
+    for spelling, trial in trials.items():
+        adds_nothing = any(
+            alike(trial, trials[earlier]) and not reading.is_stray.any()
+            for earlier, reading in readings.items()
+        )
+        if trial.is_stray.mean() == fewest and not adds_nothing:
+            readings[spelling] = Reading.of(column.distinct, spelling)
+    fewest = min(reading.is_stray.sum() for reading in readings.values())
+    return {each: reading for each, reading in readings.items() if reading.is_stray.sum() == fewest}
+
+
+def reads_nearly_all(column: Cells, reading: Reading) -> bool:
+    """Gaps and a spreadsheet's errors do not count. One stray is allowed in the shortest table."""
+    strays = [k for k in np.flatnonzero(reading.is_stray) if not is_error(column.distinct[k])]
+    read = np.flatnonzero(~np.isnan(reading.numbers))
+    if len(strays) <= STRAY_SHARE * (len(read) + len(strays)):
+        return True
+    stray_rows, read_rows = column.counts[strays].sum(), column.counts[read].sum()
+    return len(strays) < len(read) and stray_rows <= max(1, STRAY_SHARE * (read_rows + stray_rows))
+
+
+def are_codes(column: Cells) -> bool:
+    """Whether these numbers are names, such as postcodes."""
+    if not all(isinstance(cell, str) for cell in column.sample):
+        return False
+    if any("." in text for text in column.texts):
+        return False
+    texts = [cell.strip() for cell in column.distinct if isinstance(cell, str)]
+    if any(map(ONLY_A_CODE.fullmatch, texts)):
+        return True
+    present = [text for text in texts if not cells.is_gap(text)]
+    if len(present) > FEW_CODES or not all(map(CODE.fullmatch, present)):
+        return False
+    # A reader of files gives whole numbers as text if they were meant so, or if a gap is written
+    # as a word. One such word is a missing number, but two kinds of gap are two levels.
+    gaps = {levels.name_of(cell) for cell in column.distinct if cells.is_gap(cell)}
+    return len(gaps) != 1 or gaps == {""} or not all(map(levels.WHOLE.fullmatch, present))
+
+
+def about_doubt(column: Cells, readings: dict[Spelling, Reading]) -> str:
+    """The warning, if another spelling reads as many cells as the first but gives other values."""
+    (spelling, reading), *others = readings.items()
+    rivals = [other for rival, other in others if type(rival) is type(spelling)]
+    rival = next((other for other in rivals if not alike(reading, other)), None)
+    if rival is None:
+        return ""
+    differs = ~np.isnan(reading.numbers) & (reading.numbers != rival.numbers)
+    cell = example(column.distinct, differs)
+    if isinstance(spelling, Dates):
+        return (
+            f"has dates whose day and month cannot be told apart, such as {cell}. They are read "
+            f"{spelling.order}. To choose, convert the column with pandas.to_datetime(format=...)."
+        )
+    # If all the cells have the mark, it only scales the column. A comma before three digits is
+    # the usual mark of thousands.
+    if "." in cell and numerals.mixes_points_with_whole_numbers(column.texts):
+        return (
+            f"has numbers whose point may mark thousands or decimals, such as {cell}, which is "
+            f"read as {reading.numbers[differs.argmax()]:g}. To choose, read the file with "
+            "pandas.read_csv(thousands=..., decimal=...)."
+        )
+    return ""
+
+
+def about_mixture(column: Cells, trials: dict[Spelling, Reading]) -> str:
+    """The warning for a category that is mostly quantities or dates, but not in one spelling."""
+    if not trials:
+        return ""
+    is_stray = np.array([trial.is_stray for trial in trials.values()])
+    is_code = np.array([bool(CODE.fullmatch(text)) for text in column.texts])
+    if np.mean(~is_stray.all(axis=0) & ~is_code) <= 0.5:
+        return ""
+    best = is_stray[is_stray.sum(axis=1).argmin()]
+    return (
+        f"is taken as a category, though most of its values look like numbers or dates: no one "
+        f"spelling reads both {example(column.sample, ~best)} and {example(column.sample, best)}. "
+        "Convert it, or list it in categorical_features."
+    )
+
+
+def learn_category(column: Cells) -> Learnt:
+    names = list(map(levels.name_of, column.distinct))
+    known = set(names)
+    if len(known - {""}) == np.count_nonzero(column.rows >= 0) >= FEWEST_IDS:
+        only_gaps = Column(Vocabulary([""]), "no value repeats")
+        return Learnt(only_gaps, np.where(column.rows < 0, 0.0, UNSEEN))
+    novelty = np.count_nonzero(column.counts == 1) / len(column.rows)
+    vocabulary = Vocabulary(sorted(known), float(novelty))
+    codes = np.fromiter(map(vocabulary.codes.get, names), float)
+    return Learnt(Column(vocabulary), codes[column.rows])
+
+
+def learn_column(values: Any, is_category: bool) -> Learnt:
+    """`values` are from `frames.cells_of`."""
+    values = as_numbers(values)
+    if is_category:
+        return learn_category(Cells(values))
+    if isinstance(values, np.ndarray) and values.dtype.kind in NUMERIC + "mM":
+        typed = Column({"M": Dates, "m": Durations}.get(values.dtype.kind, Numerals)())
+        return Learnt(typed, typed.read(values)[0])
+
+    column = Cells(values)
+    trials = try_on_sample(column)
+    readings = best_readings(column, trials)
+    if readings:
+        spelling, reading = next(iter(readings.items()))
+        if reads_nearly_all(column, reading):
+            if isinstance(spelling, Numerals) and are_codes(column):
+                return learn_category(column)
+            strays = about_strays(spelling, column.distinct, reading.is_stray, column.rows)
+            warnings = strays, about_doubt(column, readings)
+            return Learnt(Column(spelling), reading.numbers[column.rows], warnings)
+    category = learn_category(column)
+    hardly_recur = np.count_nonzero(column.counts == 1) > HARDLY_RECUR * len(column.rows)
+    return (
+        category._replace(warnings=(about_mixture(column, trials),)) if hardly_recur else category
+    )
+
+
+def categorical_positions(given: Any, table: Any) -> set[int]:
+    """Of `categorical_features`: names, positions, or a truth value for each column."""
+    if given is None:
+        return set()
+    if isinstance(given, str) or not np.iterable(given):
+        raise TypeError(f"categorical_features must be a list of names or positions, not {given!r}")
+    entries, width = list(given), table.shape[1]
+    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
+        if len(entries) != width:
+            raise ValueError(f"categorical_features has {len(entries)} flags for {width} columns")
+        return set(np.flatnonzero(entries).tolist())
+    position: dict[Any, int] = {k: k % width for k in range(-width, width)}
+    position |= {label: k for k, label in enumerate(labels_of(table)) if isinstance(label, str)}
+    if unknown := [entry for entry in entries if entry not in position]:
+        raise ValueError(f"categorical_features lists columns that X lacks: {listing(unknown)}")
+    return {position[entry] for entry in entries}
+
+
+def learn_columns(table: Any, categorical: set[int], rows: Array) -> tuple[list[Column], Array]:
+    """The columns of these rows of the table, and their values, columns x rows."""
+    columns, values = [], np.empty((table.shape[1], len(rows)))
+    taken = slice(None) if len(rows) == len(table) else rows
+    for k, series in enumerate(frames.columns_of(table)):
+        is_category = k in categorical or frames.is_categorical(series)
+        try:
+            column, values[k], warnings = learn_column(frames.cells_of(series)[taken], is_category)
+        except frames.READ_ERRORS as error:
+            raise blame(table, k, error) from None
+        if is_empty(column, values[k]):
+            # A category takes anything that the column may hold later.
+            column, values[k] = Column(Vocabulary([]), "it is empty"), UNSEEN
+        elif not column.unused and np.all(values[k] == values[k, 0]):
+            column = Column(column.spelling, "it is constant")
+        columns.append(column)
+        for warning in warnings:
+            warn(table, k, warning)
+    return columns, values
+
+
+def is_empty(column: Column, values: Array) -> bool:
+    if isinstance(column.spelling, Vocabulary):
+        return column.spelling.levels == [""] and not column.unused
+    return bool(np.isnan(values[0]) and np.isnan(values).all())

@@ -1,0 +1,151 @@
+"""How a column spells its dates or its durations. Both are read as seconds."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from numbann.tabular import cells
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+DAY_FIRST, MONTH_FIRST = "day first", "month first"
+FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
+
+# pandas makes a date of almost anything, such as "7" or "may", and swaps a day and a month that do
+# not fit. So it gets only text of these forms, with the year in full and numbers in ISO's order.
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+MONTH = r"(?P<month>(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
+DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+YEAR, LONG_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>\d{4})"
+MARK, SPACE = r" ?[-/.年月] ?", r"[-/., ]*"
+WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
+CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m"
+TIME = rf"[.日]?(?:(?:,? |t|:| at )(?P<clock>{CLOCK}) ?(?:z|utc|gmt)? ?(?P<zone>[-+][\d:]+)?)?"
+IN_ANY_ORDER = rf"(?P<first>\d\d?){MARK}(?P<second>\d\d?){MARK}{YEAR}"
+DATE_FORMS = [
+    re.compile(WEEKDAY + form + TIME)
+    for form in (
+        IN_ANY_ORDER,
+        rf"{LONG_YEAR}{MARK}(?P<month>\d\d?){MARK}{DAY}",
+        rf"{DAY}(?: of)?{SPACE}{MONTH}{SPACE}{YEAR}",
+        rf"{MONTH}{SPACE}{DAY}[-/., ]+{YEAR}",
+        rf"{LONG_YEAR}{SPACE}{MONTH}{SPACE}{DAY}",
+        rf"{LONG_YEAR}[-/年](?P<month>\d\d?)月?",
+        rf"(?P<month>\d\d?)[-/]{LONG_YEAR}",
+        rf"{MONTH}{SPACE}{LONG_YEAR}",
+        rf"{LONG_YEAR}{SPACE}{MONTH}",
+    )
+]
+FIRST_WORD = re.compile(rf"-?{WEEKDAY}(\d|{MONTH})")  # of every date and duration
+# As pandas and Python write a duration, or a time of day. 59:30 is neither.
+DURATION = re.compile(
+    r"(?:(?P<days>-?\d+) days?,? ?\+?)?"
+    r"(?:(?P<hours>\d+(?=:\d\d:)|[01]?\d|2[0-3]):(?P<minutes>[0-5]\d)"
+    r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?)?"
+)
+
+
+def date_seconds(cell: Any) -> float:
+    """Since 1970. A time without a zone counts as UTC."""
+    if isinstance(cell, np.datetime64):
+        return float(cells.seconds(cell))
+    if isinstance(cell, pd.Timestamp):
+        return float(cells.seconds(cell.to_datetime64()))
+    if not isinstance(cell, datetime):
+        cell = datetime(cell.year, cell.month, cell.day)
+    return float((cell.replace(tzinfo=cell.tzinfo or UTC) - EPOCH).total_seconds())
+
+
+def full_year(digits: str) -> str:
+    century = "19" if int(digits) >= FIRST_SHORT_YEAR else "20"
+    return century + digits if len(digits) == 2 else digits
+
+
+@dataclass(frozen=True)
+class Dates:
+    """Any spelling of a date is read, but 01/02/2024 only if the column has an order."""
+
+    kind: ClassVar[str] = cells.DATE
+    noun: ClassVar[str] = "dates"
+
+    order: str = ""
+
+    def describe(self) -> str:
+        return self.order
+
+    def read(self, cell: Any) -> float:
+        """NaN for a gap. Raises ValueError for anything else that is no date in this spelling."""
+        if cells.is_missing(cell):
+            return math.nan
+        if isinstance(cell, date | np.datetime64):
+            return date_seconds(cell)
+        text = cells.as_text(cell)
+        try:
+            return date_seconds(datetime.fromisoformat(text))
+        except ValueError:
+            text = cells.tidy(text)
+        return math.nan if text in cells.GAPS else date_seconds(pd.Timestamp(self.rewrite(text)))
+
+    def rewrite(self, text: str) -> str:
+        """A tidy text, in a form that has only one meaning."""
+        match = next(filter(None, (form.fullmatch(text) for form in DATE_FORMS)), None)
+        if match is None:
+            raise ValueError(text)
+        part = match.groupdict("")
+        if "first" not in part:
+            day, month = part.get("day", "1"), part["month"]
+        elif self.order:
+            day, month = part["first"], part["second"]
+            if self.order == MONTH_FIRST:
+                day, month = month, day
+        else:
+            raise ValueError(text)
+        year = full_year(part["year"])
+        if month.isdigit():
+            written = date(int(year), int(month), int(day)).isoformat()
+        else:
+            written = f"{day} {month} {year}"
+        return f"{written} {part['clock']}{part['zone']}".rstrip()
+
+
+@dataclass(frozen=True)
+class Durations:
+    """Such as "3 days 04:00:00". A time of day is the duration since midnight."""
+
+    kind: ClassVar[str] = cells.NUMBER
+    noun: ClassVar[str] = "durations"
+
+    def describe(self) -> str:
+        return "duration or time of day"
+
+    def read(self, cell: Any) -> float:
+        """NaN for a gap. Raises ValueError for anything else that is no duration."""
+        if cells.is_gap(cell):
+            return math.nan
+        if isinstance(cell, cells.DURATIONS):
+            return cells.duration_seconds(cell)
+        if not (match := DURATION.fullmatch(cells.tidy(cells.as_text(cell)))):
+            raise ValueError(cell)
+        days, hours, minutes, seconds = map(float, match.groups("0")[:4])
+        if match["half"]:
+            hours = hours % 12 + 12 * (match["half"] == "pm")
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def candidates(texts: list[str]) -> list[Dates | Durations]:
+    """The spellings that these tidy texts suggest, the likeliest first."""
+    if not any(map(FIRST_WORD.match, texts)):
+        return []
+    matches = [match for match in map(DATE_FORMS[0].fullmatch, texts) if match]
+    if not matches:
+        return [Dates(), Durations()]
+    # Where every number could be a month, the dates are mostly one fixed day of each month.
+    firsts, seconds = (len({match[name] for match in matches}) for name in ("first", "second"))
+    has_points = "." in matches[0].string[: matches[0].start("second")]
+    is_day_first = firsts == 1 if min(firsts, seconds) == 1 else has_points
+    orders = [DAY_FIRST, MONTH_FIRST] if is_day_first else [MONTH_FIRST, DAY_FIRST]
+    return list(map(Dates, orders))
