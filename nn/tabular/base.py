@@ -1,23 +1,19 @@
 """What the classifier and the regressor share: their parameters, the way in, and the file."""
 
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numba
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import DataConversionWarning
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from numbann.checks import arguments
 from numbann.checks.arrays import row_weights
 from numbann.checks.frames import (
     find,
-    labels_of,
     listing,
     names_of,
     refuse_duplicates,
@@ -28,16 +24,20 @@ from numbann.files import storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.model import Array, Model
 from numbann.progress import Monitor
-from numbann.tabular import columns, labels, recipe, rows
+from numbann.tabular import columns, labels, predictors, recipe, rows
+from numbann.tabular.cells import CATEGORY
 from numbann.tabular.columns import Column, Reader
-from numbann.tabular.encoding import Encoder
-from numbann.tabular.ensemble import CHUNK_ROWS, Ensemble
-from numbann.tabular.targets import FLOAT, Task
+from numbann.tabular.groups import Key
+from numbann.tabular.predictors import Predictor
+from numbann.tabular.targets import Task, relative_weights
+from numbann.tabular.vectors import group_indices, target_vector
 
-LEAST_WEIGHT = 1e-9  # relative to the mean; a fold's weights must not add up to a float32's 0
 MOST_EFFORT = 1000.0
-PARTS = ["tabular", "members", "importances", "out_of_fold", "spread", "errors"]
-PARTS += [*Encoder.part_names(), *Encoder.part_names("spread_")]
+NEW = "new_groups_"  # before the names of the second predictor's parts
+PARTS = ["tabular", "importances", "out_of_fold", *predictors.PARTS]
+PARTS += [NEW + name for name in ["key", *predictors.PARTS]]
+
+Answer = Callable[[Any, Array], Array]  # from a predictor and values, with one entry for each row
 
 PARAMETERS = """
     effort : float
@@ -73,55 +73,11 @@ def thread_limit(n_jobs: int | None) -> Iterator[None]:
         numba.set_num_threads(before)
 
 
-def target_vector(y: Any, count: int) -> Array:
-    """One value for each row, none of them missing."""
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None")
-    names = labels_of(y) if columns.is_frame(y) else [getattr(y, "name", None)]
-    title = f"y ({names[0]!r})" if names and names[0] else "y"
-    vector = np.asarray(y)
-    if vector.dtype.kind in "US" and not isinstance(y, np.ndarray):
-        vector = np.array(y, object)  # or a NaN among text would become "nan"
-    if vector.ndim == 2 and vector.shape[1] == 1:
-        warnings.warn(
-            "A column-vector y was passed when a 1d array was expected. It is read as one.",
-            DataConversionWarning,
-            stacklevel=4,
-        )
-        vector = vector[:, 0]
-    if vector.shape != (count,):
-        raise ValueError(
-            f"{title} must be a 1d array with one value for each of the {count:,} rows of X, but "
-            f"has the shape {vector.shape}"
-        )
-    if vector.dtype.kind == "c":
-        raise ValueError("Complex data not supported")
-    missing = pd.isna(vector)
-    if vector.dtype.kind == "f":
-        missing |= np.isinf(vector)
-    if isinstance(y, np.ma.MaskedArray):
-        missing |= np.ma.getmaskarray(y).ravel()
-    if missing.any():
-        raise ValueError(
-            f"The target {title} is missing (NaN) or infinity in {missing.sum():,} of its rows, "
-            f"first at position {missing.argmax():,}. Drop those rows or fill them in."
-        )
-    return vector
+class Intake:
+    """From a table to its values."""
 
-
-def relative_weights(weight: Array) -> Array | None:
-    """With a mean of 1, or None if they are all alike."""
-    relative = np.maximum(weight / weight.mean(), LEAST_WEIGHT).astype(FLOAT)
-    return None if relative.min() == relative.max() else relative
-
-
-class Predictor:
-    """From a table to the members' logits."""
-
-    def __init__(
-        self, names: list[str] | None, reader: Reader, encoder: Encoder, ensemble: Ensemble
-    ) -> None:
-        self.names, self.reader, self.encoder, self.ensemble = names, reader, encoder, ensemble
+    def __init__(self, names: list[str] | None, reader: Reader) -> None:
+        self.names, self.reader = names, reader
         self.labels = names or [str(k) for k in range(len(reader.columns))]
 
     def select(self, table: Any, owner: str) -> Any:
@@ -141,17 +97,17 @@ class Predictor:
             )
         return table
 
-    def chunks(self, table: Any, owner: str) -> list[Array]:
-        """The table's values, columns x rows, cut so that their inputs take little memory."""
-        values = self.reader.read(self.select(table, owner))
-        return [values[:, k : k + CHUNK_ROWS] for k in range(0, values.shape[1], CHUNK_ROWS)]
+    def read(self, X: Any, owner: str) -> Array:
+        """Columns x rows."""
+        return self.reader.read(self.select(columns.as_table(X), owner))
 
 
 class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
-    """Subclasses say what their targets are, and what to make of the members' logits."""
+    """Subclasses say what their targets are."""
 
     _file_class: ClassVar[str]  # its name in a file, which a subclass of the user's inherits
-    _internal: ClassVar[tuple[str, ...]]  # attributes that a pickle holds as parts
+    _predictor_class: ClassVar[type[Predictor]]
+    _internal = "_intake", "_predictor", "_new_groups"  # attributes that a pickle holds as parts
 
     effort: float
     categorical_features: Any
@@ -169,12 +125,8 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         """For these of the targets that `_read_targets` gave."""
 
     @abstractmethod
-    def _finish(self, fit: recipe.Fit, task: Task) -> Array:
-        """Learn what remains from the out-of-fold logits, and return their predictions."""
-
-    @abstractmethod
-    def _combine(self, logits: Array) -> Array:
-        """The prediction from members x rows x outputs."""
+    def _validation_task(self, y_val: Array, task: Task) -> Task:
+        """For these targets as they were given, in the terms of the training rows' task."""
 
     @abstractmethod
     def _record(self, predictions: Array, y: Array, weight: Array) -> None:
@@ -196,7 +148,15 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_predictor")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
         """Train on a table as it comes. After an error or Ctrl-C, the model is as it was before.
 
         Parameters
@@ -205,18 +165,35 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
             Numbers, truth values, text, categories and dates, any of which may be missing.
         y : one value for each row
         sample_weight : one number for each row, optional
+            A whole number has the effect of so many copies of the row.
+        groups : one label for each row, optional
+            Such as the patient of each visit. Every inner fold keeps a group whole, so the score,
+            the calibration and the intervals hold for new groups.
+        X_val, y_val : optional
+            Rows like those to come, such as the latest period's. No net trains on them. They decide
+            when training stops, the calibration and the width of the intervals.
         """
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val must be given together")
         draft = type(self)(**self.get_params(deep=False))
         with Monitor(100, "%", self.progress, None) as monitor, thread_limit(self.n_jobs):
-            draft._fit(columns.as_table(X), y, sample_weight, monitor)
+            draft._fit(columns.as_table(X), y, sample_weight, groups, (X_val, y_val), monitor)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(vars(draft))
         return self
 
-    def _fit(self, table: Any, y: Any, sample_weight: Any, monitor: Monitor) -> None:
+    def _fit(
+        self,
+        table: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        held_out: tuple[Any, Any],
+        monitor: Monitor,
+    ) -> None:
         effort = arguments.positive(self.effort, "effort", below=MOST_EFFORT)
         backend = arguments.choice(self.backend, "backend", BACKENDS)
-        context = recipe.Context(backend, arguments.generator(self.random_state), monitor)
+        context = recipe.Context(backend, arguments.generator(self.random_state), monitor, effort)
         names, count = names_of(table), len(table)
         refuse_duplicates(names or (), "X")
         categorical = columns.categorical_positions(self.categorical_features, table)
@@ -226,64 +203,109 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         counted = np.flatnonzero(weight)
         if len(counted) < 2:
             raise ValueError("X has only 1 sample that counts, and fitting needs at least 2")
+        group = None if groups is None else group_indices(groups, count, counted)
 
         found, values = columns.learn_columns(table, categorical, counted)
-        order, place = rows.arrange(values, y[counted])
-        values = values.take(order, axis=1)
-        task = self._task(y[counted[order]], relative_weights(np.bincount(place, weight[counted])))
-        fit = recipe.fit(found, values, task, effort, context)
-        self._adopt(Predictor(names, Reader(found), fit.encoder, fit.ensemble), fit.importances)
+        self._intake = Intake(names, Reader(found))
+        source, row_weight, place = rows.arrange(
+            rows.Given(values, y[counted], given[counted], weight[counted], group),
+            is_category=np.array([column.kind == CATEGORY for column in found]),
+            are_classes=is_classifier(self),
+        )
+        values = values.take(source, axis=1)
+        task = self._task(y[counted[source]], relative_weights(row_weight))
+        task = task._replace(group=None if group is None else group[source])
+        fit = recipe.fit(found, values, task, self._validation(*held_out, task), context)
+        self._predictor, self._new_groups = fit.predictor, fit.new_groups
+        self._describe_columns(fit.importances)
 
-        out_of_fold = self._finish(fit, task)
-        predictions = np.empty((count, *out_of_fold.shape[1:]))
-        predictions[counted] = out_of_fold[place]
+        predictions = np.empty((count, *fit.out_of_fold.shape[1:]))
+        predictions[counted] = fit.out_of_fold[place]
         if len(counted) < count:  # no member has seen the rows of weight 0
             predictions[weight == 0] = self._predict(table)[weight == 0]
         self._record(predictions, y, given)
 
-    def _adopt(self, predictor: Predictor, importances: Array) -> None:
-        self._predictor, self.feature_importances_ = predictor, importances
-        self.n_features_in_ = len(importances)
-        if predictor.names is not None:
-            self.feature_names_in_ = np.array(predictor.names, object)
+    def _validation(self, X_val: Any, y_val: Any, task: Task) -> recipe.Validation | None:
+        if X_val is None:
+            return None
+        try:
+            values = self._intake.read(X_val, type(self).__name__)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"X_val cannot stand in for X: {error}") from None
+        y_val = target_vector(y_val, values.shape[1], "_val")
+        return recipe.Validation(values, self._validation_task(y_val, task))
 
-    def _chunks(self, X: Any) -> list[Array]:
+    def _describe_columns(self, importances: Array) -> None:
+        self.feature_importances_, self.n_features_in_ = importances, len(importances)
+        if self._intake.names is not None:
+            self.feature_names_in_ = np.array(self._intake.names, object)
+
+    def _for_each_row(self, X: Any, answer: Answer) -> Array:
+        """A chunk at a time, so that the inputs and the logits take little memory."""
         if not hasattr(self, "_predictor"):
             check_is_fitted(self)
-        return self._predictor.chunks(columns.as_table(X), type(self).__name__)
+        values, step = self._intake.read(X, type(self).__name__), self._predictor.chunk_rows
+        starts = range(0, values.shape[1], step)
+        first = self._answer_chunk(values[:, :step], answer)
+        if len(starts) == 1:
+            return first
+        answers = np.empty((values.shape[1], *first.shape[1:]))
+        answers[:step] = first
+        for start in starts[1:]:
+            chunk = slice(start, start + step)
+            answers[chunk] = self._answer_chunk(values[:, chunk], answer)
+        return answers
 
-    def _logits(self, values: Array) -> Array:
-        """Members x rows x outputs, for one of `_chunks`."""
-        return self._ensemble.logits(self._predictor.encoder.encode(values))
+    def _answer_chunk(self, values: Array, answer: Answer) -> Array:
+        """Each row goes to the predictor that is meant for it."""
+        if self._new_groups is None:
+            return answer(self._predictor, values)
+        key, of_new_groups = self._new_groups
+        is_new = key.is_new(values)
+        if is_new.all():
+            return answer(of_new_groups, values)
+        answers = answer(self._predictor, values)
+        if is_new.any():
+            answers[is_new] = answer(of_new_groups, values[:, is_new])
+        return answers
 
     def _predict(self, X: Any) -> Array:
-        chunks = [self._combine(self._logits(values)) for values in self._chunks(X)]
-        return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
-
-    @property
-    def _ensemble(self) -> Ensemble:
-        return self._predictor.ensemble.on(self.backend)
+        return self._for_each_row(X, lambda each, values: each.predict(values, self.backend))
 
     def _parts(self) -> dict[str, Any]:
         """The fitted state, as arrays of numbers and values that JSON can hold."""
         check_is_fitted(self)
-        predictor, (facts, arrays) = self._predictor, self._own_parts()
-        facts |= {
+        facts, arrays = self._predictor.parts()
+        own_facts, own_arrays = self._own_parts()
+        facts |= own_facts | {
             "class": self._file_class,
-            "names": predictor.names,
-            "columns": [[column.kind, column.levels] for column in predictor.reader.columns],
+            "names": self._intake.names,
+            "columns": [[column.kind, column.levels] for column in self._intake.reader.columns],
         }
-        arrays |= predictor.encoder.parts()
-        arrays |= {"members": predictor.ensemble.params, "importances": self.feature_importances_}
+        arrays |= own_arrays | {"importances": self.feature_importances_}
+        if self._new_groups is not None:
+            key, predictor = self._new_groups
+            facts["new_groups"], its_arrays = predictor.parts()
+            facts["new_groups"]["network"] = storage.describe(predictor.ensemble.model)
+            facts["new_groups"]["key"] = key.columns.tolist()
+            arrays |= {NEW + name: each for name, each in (its_arrays | {"key": key.known}).items()}
         return {"tabular": facts, **arrays}
 
     def _adopt_parts(self, model: Model, parts: Mapping[str, Any]) -> None:
         facts = parts["tabular"]
         reader = Reader([Column(kind, levels) for kind, levels in facts["columns"]])
-        encoder = Encoder.from_parts(parts, len(reader.columns), model.sizes[0])
-        ensemble = Ensemble.checked(model, parts["members"], self.backend)
-        self._adopt(Predictor(facts["names"], reader, encoder, ensemble), parts["importances"])
+        self._intake, self._new_groups = Intake(facts["names"], reader), None
+        restore, width = self._predictor_class.from_parts, len(reader.columns)
+        self._predictor = restore(model, facts, parts, width, self.backend)
+        self._describe_columns(parts["importances"])
         self._adopt_own_parts(facts, parts)
+        if its_facts := facts.get("new_groups"):
+            its_parts = {k.removeprefix(NEW): v for k, v in parts.items() if k.startswith(NEW)}
+            its_model = arguments.architecture(**its_facts["network"])
+            self._new_groups = recipe.NewGroups(
+                Key.checked(its_facts["key"], its_parts["key"], width),
+                restore(its_model, its_facts, its_parts, width, self.backend),
+            )
 
     def save(self, path: storage.FilePath) -> None:
         """Write the whole model to exactly `path`, as an `.npz` file with no pickle in it."""

@@ -1,5 +1,6 @@
 """`TabularClassifier`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +13,13 @@ from numbann.kernels.model import Array
 from numbann.tabular import labels, targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
 from numbann.tabular.columns import distinct_values
-from numbann.tabular.recipe import Fit
+from numbann.tabular.predictors import ClassPredictor
 from numbann.tabular.targets import Task
 from numbann.training.class_weights import weigh_by_class
 
 WHOLE = int, float, np.integer, np.bool_  # types of label that an array can hold as numbers
+MANY_CLASSES = 20  # a small table may have fewer, each with one row
+MOST_LONE_CLASSES = 0.8  # a share of the classes; even a long tail of rare ones has fewer
 
 
 def find_classes(y: Array) -> tuple[Array, Array]:
@@ -33,6 +36,29 @@ def find_classes(y: Array) -> tuple[Array, Array]:
     except TypeError:
         raise TypeError(f"y mixes types of label: {listing(distinct.tolist())}") from None
     return classes, position[indices]
+
+
+def refuse_lone_classes(indices: Array) -> None:
+    counts = np.bincount(indices)
+    lone = np.count_nonzero(counts == 1)
+    if len(counts) > MANY_CLASSES and lone > MOST_LONE_CLASSES * len(counts):
+        raise ValueError(
+            f"{lone:,} of the {len(counts):,} classes of y have only one row, so they cannot be "
+            "learnt. To predict a number, use TabularRegressor."
+        )
+
+
+def warn_of_spellings(classes: Array) -> None:
+    spellings: dict[str, list[str]] = {}
+    for label in classes.tolist():
+        if isinstance(label, str):
+            spellings.setdefault("".join(label.casefold().split()), []).append(label)
+    if alike := [label for each in spellings.values() if len(each) > 1 for label in each]:
+        warnings.warn(
+            f"y has classes that differ only in case or spaces: {listing(alike)}. They stay "
+            "apart. If they mean the same, spell them alike.",
+            stacklevel=5,
+        )
 
 
 class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
@@ -53,7 +79,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
 
     __module__ = "numbann"  # where pickles find it
 
-    _file_class, _internal = "TabularClassifier", ("_predictor",)
+    _file_class, _predictor_class = "TabularClassifier", ClassPredictor
 
     def __init__(
         self,
@@ -87,33 +113,38 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         self.classes_, indices = find_classes(y)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only 1 class, {y[:1].tolist()[0]!r}, and needs at least 2")
-        if self.class_weight is not None:
-            weight = weigh_by_class(self.class_weight, self.classes_, indices, weight)
-        return indices, weight
+        refuse_lone_classes(indices)
+        warn_of_spellings(self.classes_)
+        return indices, self._weighed(indices, weight)
+
+    def _weighed(self, indices: Array, weight: Array) -> Array:
+        if self.class_weight is None:
+            return weight
+        return weigh_by_class(self.class_weight, self.classes_, indices, weight)
 
     def _task(self, y: Array, weight: Array | None) -> Task:
         return targets.classification(y, weight, len(self.classes_))
 
-    def _finish(self, fit: Fit, task: Task) -> Array:
-        self._sharpness = targets.sharpness(task, fit.logits)
-        return self._combine(fit.logits[None])
-
-    def _combine(self, logits: Array) -> Array:
-        sharpened = np.multiply(logits, self._sharpness, dtype=float)
-        probabilities: Array = np.exp(targets.log_probabilities(sharpened)).sum(axis=0)
-        return probabilities / len(logits)
+    def _validation_task(self, y_val: Array, task: Task) -> Task:
+        codes, distinct = distinct_values(y_val)
+        index_of = {label: index for index, label in enumerate(self.classes_)}
+        if unknown := [label for label in distinct if label not in index_of]:
+            raise ValueError(
+                f"y_val has classes that y lacks: {listing(np.array(unknown).tolist())}"
+            )
+        indices = np.array([index_of[label] for label in distinct])[codes]
+        weight = self._weighed(indices, np.ones(len(indices)))
+        return self._task(indices, targets.relative_weights(weight))
 
     def _record(self, predictions: Array, y: Array, weight: Array) -> None:
         self.oof_proba_ = predictions
         self.oof_score_ = float(np.average(predictions.argmax(axis=1) == y, weights=weight))
 
     def _own_parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        facts = {"sharpness": self._sharpness, "score": self.oof_score_}
-        return facts, {"out_of_fold": self.oof_proba_}
+        return {"score": self.oof_score_}, {"out_of_fold": self.oof_proba_}
 
     def _adopt_own_parts(self, facts: dict[str, Any], parts: Mapping[str, Any]) -> None:
-        self._sharpness, self.oof_score_ = float(facts["sharpness"]), facts["score"]
-        self.oof_proba_ = parts["out_of_fold"]
+        self.oof_score_, self.oof_proba_ = facts["score"], parts["out_of_fold"]
 
     def _own_file_facts(self) -> dict[str, Any]:
         return {"classes": labels.plain_labels(self.classes_)}

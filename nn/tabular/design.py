@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbann.kernels.model import Array
-from numbann.tabular import statistics
+from numbann.tabular import folds, statistics, targets
 from numbann.tabular.cells import CATEGORY, DATE
 from numbann.tabular.columns import UNSEEN, Column
 from numbann.tabular.encoding import (
@@ -21,6 +21,7 @@ from numbann.tabular.encoding import (
     calendar,
 )
 from numbann.tabular.statistics import LevelMeans, Levels
+from numbann.tabular.targets import Task
 
 SURVEY_ROWS = 50_000  # from which quantiles are taken
 MOMENT_ROWS = 2048  # from which the inputs' means and variances are taken
@@ -162,15 +163,11 @@ class Designer:
     """Surveys a table once, and then encodes it as often as it is asked to."""
 
     def __init__(
-        self,
-        columns: list[Column],
-        values: Array,
-        signals: Array,
-        weight: Array | None,
-        generator: np.random.Generator,
+        self, columns: list[Column], values: Array, task: Task, generator: np.random.Generator
     ) -> None:
+        signals, weight = targets.signals(task), task.weight
         self.values, self.weight = values, weight
-        self.fold = generator.permutation(values.shape[1]) % statistics.FOLDS
+        self.fold = folds.at_random(len(task.y), task.group, statistics.FOLDS, generator)
         self.dates = np.flatnonzero([column.kind == DATE for column in columns])
         self.features: list[Number | Category] = [
             Category(own, signals, weight, self.fold) if column.kind == CATEGORY else Number(own)
@@ -217,6 +214,11 @@ class Designer:
                         self.coded[column] = known
                         feature = len(self.features) + len(self.coded) - 1
                     self.corrections.append(lookup(feature, RESIDUAL_GAIN, means))
+
+    def columns_of_names(self) -> set[int]:
+        """The categories, and the numbers that `correct` has found to act as such."""
+        categories = {k for k, each in enumerate(self.features) if isinstance(each, Category)}
+        return categories | set(self.coded)
 
     def _encoder(self, inputs: list[Input]) -> Encoder:
         """With means of 0."""

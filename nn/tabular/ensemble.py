@@ -37,6 +37,13 @@ class Ensemble:
         """Members x rows x outputs."""
         return self._without_output.forward(self.params, X)
 
+    def mean_logits(self, X: Array) -> Array:
+        """Rows x outputs."""
+        total = np.zeros((len(X), self.model.sizes[-1]))
+        for params in self.params:
+            total += self._without_output.forward(params, X)
+        return total / len(self.params)
+
     def out_of_fold(self, X: Array, fold: Array) -> Array:
         """Each training row's logits, from the member that did not train on it."""
         logits = np.empty((len(X), self.model.sizes[-1]))

@@ -7,6 +7,7 @@ import numpy as np
 
 from numbann.kernels import open_backend
 from numbann.kernels.model import Array
+from numbann.kernels.reference.maths import relu
 from numbann.tabular import targets
 from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.targets import Task
@@ -49,7 +50,7 @@ def shuffling_effects(
         own, weights = X[rows], model.weights(params, first)
         head, tail = np.split(params, [model.layers[1].offset])
         sums = first_layer.forward(head, own)
-        logits = rest.forward(tail, np.maximum(sums, 0))
+        logits = rest.forward(tail, relu(sums))
         loss = targets.mean_loss(task, logits, rows)
         moves = np.roll(own, 1, axis=0) - own
         step = MOST_VALUES // sums.size + 1
@@ -60,8 +61,7 @@ def shuffling_effects(
                 # Unlike `@`, this has the same bits on any number of threads.
                 np.einsum("ri,ih->rh", moves[:, inputs], weights[inputs], out=out)
             hidden += sums
-            np.maximum(hidden, 0, out=hidden)
-            shuffled = rest.forward(tail, hidden.reshape(-1, first.fan_out))
+            shuffled = rest.forward(tail, relu(hidden).reshape(-1, first.fan_out))
             shuffled = shuffled.reshape(-1, *logits.shape)
             weight = None if task.weight is None else task.weight[rows]
             change = np.average(change_between(task, logits, shuffled), axis=1, weights=weight)

@@ -11,6 +11,7 @@ import numpy as np
 from numbann.kernels import open_backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
+from numbann.tabular import folds
 from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.targets import FLOAT, Task, mean_loss
 from numbann.training.driver import FitOptions, Member, OptimizerState, train_together
@@ -42,15 +43,11 @@ class Training(NamedTuple):
     probes: int = 0  # the first rows, which the member after their own leaves out too
 
 
-def assign_folds(y: Array, folds: int, generator: np.random.Generator) -> Array:
-    """Each row's fold. Every fold gets its share of each class, or of each range of a number."""
-    rows, folds = len(y), min(folds, len(y))
-    shuffled = generator.permutation(rows)
-    by_target = shuffled[np.argsort(y[shuffled, 0], kind="stable")]
-    rounds = np.tile(np.arange(folds), (-(-rows // folds), 1))
-    fold = np.empty(rows, np.int32)
-    fold[by_target] = generator.permuted(rounds, axis=1).ravel()[:rows]
-    return fold
+class Holdout(NamedTuple):
+    """Validation rows, on which no member trains."""
+
+    X: Array
+    task: Task
 
 
 def rise_and_fall(progress: float) -> float:
@@ -96,6 +93,16 @@ def train_to_checkpoint(members: list[Member], start: int, epochs: int, report: 
         member.raise_if_diverged()
 
 
+def unseen_loss(
+    ensemble: Ensemble, X: Array, task: Task, fold: Array, holdout: Holdout | None
+) -> float:
+    """On the validation rows if there are any, and otherwise out of fold."""
+    if holdout is not None:
+        return float(mean_loss(holdout.task, ensemble.mean_logits(holdout.X)))
+    checked = slice(CHECKED_ROWS)
+    return float(mean_loss(task, ensemble.out_of_fold(X[checked], fold[checked]), checked))
+
+
 def train_members(
     X: Array,
     task: Task,
@@ -103,6 +110,7 @@ def train_members(
     backend: str,
     generator: np.random.Generator,
     report: Report,
+    holdout: Holdout | None = None,
 ) -> tuple[Ensemble, Array]:
     """The members at their best checkpoint, and the member that left out each row.
 
@@ -112,7 +120,7 @@ def train_members(
     sizes = X.shape[1], *plan.hidden, len(task.prior)
     activations = ("relu",) * len(plan.hidden) + ("identity",)
     model = Model(sizes, activations, task.output, task.loss, True, FLOAT)
-    fold = assign_folds(task.y, plan.folds, generator)
+    fold = folds.stratified(task.y[:, 0], task.group, plan.folds, generator)
     params = initial_params(model, task.prior, fold.max() + 1, generator)
     subsets, keys = [], []
     for number in range(len(params)):
@@ -121,7 +129,7 @@ def train_members(
         subsets.append(Data(X, task.y, task.weight, np.flatnonzero(~unseen).astype(np.int32)))
         keys.append(int(generator.integers(2**63)))
 
-    epochs, checked = epoch_count(plan, subsets[0].size), slice(CHECKED_ROWS)
+    epochs = epoch_count(plan, subsets[0].size)
     engine = open_backend(backend, model)
     states: list[OptimizerState | None] = [None] * len(params)
     checkpoints, losses = [], []
@@ -134,6 +142,5 @@ def train_members(
         train_to_checkpoint(members, start, epochs, report)
         states = [member.optimizer_state() for member in members]
         checkpoints.append(Ensemble(model, params.copy(), backend))
-        logits = checkpoints[-1].out_of_fold(X[checked], fold[checked])
-        losses.append(mean_loss(task, logits, checked))
+        losses.append(unseen_loss(checkpoints[-1], X, task, fold, holdout))
     return checkpoints[np.argmin(losses)], fold

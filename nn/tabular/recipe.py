@@ -1,12 +1,14 @@
 """The steps of a fit, and the choices in them. `docs/tabular.md` explains both."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from numbann.kernels.model import Array
 from numbann.progress import Monitor
-from numbann.tabular import targets
+from numbann.tabular import groups, targets
 from numbann.tabular.columns import Column
 from numbann.tabular.design import Designer, Wishes
 from numbann.tabular.encoding import Encoder
@@ -21,7 +23,8 @@ from numbann.tabular.intervals import (
     spread_inputs,
     spread_of,
 )
-from numbann.tabular.members import Training, train_members
+from numbann.tabular.members import Holdout, Training, train_members
+from numbann.tabular.predictors import ClassPredictor, NumberPredictor, Predictor
 from numbann.tabular.targets import FLOAT, Task
 
 PILOT = Training(
@@ -51,6 +54,7 @@ PILOT_ALL_RAMPS, PILOT_RAMP_GAIN = 400, 1.4
 FREE_FEATURES = 8  # that may show no effect on their own, before the pilot turns them down
 FEWEST_RAMPS, LEVELS, VARIANCE = 3, 64, 6.0
 SPREAD_ROWS = 50_000  # from which the intervals are learnt
+PILOT_SHARE, SPREAD_SHARE = 0.12, 0.03  # of the progress bar
 LARGEST_ERROR = 20.0  # in mean errors: a larger one teaches the spread no more
 
 # A feature's gain is a power of its importance, times a power of the trust in that.
@@ -79,12 +83,25 @@ CLASSES = Style(ramps=32, all_ramps=200, ramp_gain=1.4, rate=0.03, penalty=2.0, 
 NUMBERS = Style(ramps=48, all_ramps=300, ramp_gain=2.0, rate=0.02, penalty=0.1, least_noise=0.0)
 
 
+class Validation(NamedTuple):
+    """Rows that decide the stopping, the calibration and the intervals."""
+
+    values: Array  # columns x rows
+    task: Task
+
+
+class NewGroups(NamedTuple):
+    """Predicts the rows of groups that training did not have."""
+
+    key: groups.Key
+    predictor: Predictor
+
+
 class Fit(NamedTuple):
-    encoder: Encoder
-    ensemble: Ensemble
+    predictor: Predictor
     importances: Array  # of each column; they add up to 1, unless all are 0
-    logits: Array  # of each row, out of fold
-    intervals: Intervals | None  # of a regression
+    out_of_fold: Array  # the prediction for each row
+    new_groups: NewGroups | None = None
 
 
 class Findings(NamedTuple):
@@ -104,16 +121,23 @@ class Context(NamedTuple):
     backend: str
     generator: np.random.Generator
     monitor: Monitor
+    effort: float
+    percent: tuple[float, float] = 0, 100  # the part of the progress bar that is left to fill
+
+    def percent_at(self, share: float) -> float:
+        return self.percent[0] + share * (self.percent[1] - self.percent[0])
+
+    def part(self, start: float, stop: float) -> "Context":
+        """For a step that lasts from one share of this work to another."""
+        return self._replace(percent=(self.percent_at(start), self.percent_at(stop)))
 
     def train(
-        self, X: Array, task: Task, plan: Training, percent: tuple[int, int]
+        self, X: Array, task: Task, plan: Training, holdout: Holdout | None = None
     ) -> tuple[Ensemble, Array]:
-        """`percent` is the part of the progress bar that this fills."""
-
         def report(share: float, loss: float) -> None:
-            self.monitor.stops_at(percent[0] + share * (percent[1] - percent[0]), loss)
+            self.monitor.stops_at(self.percent_at(share), loss)
 
-        return train_members(X, task, plan, self.backend, self.generator, report)
+        return train_members(X, task, plan, self.backend, self.generator, report, holdout)
 
 
 def share_ramps(wanted: Array, possible: Array, total: float) -> Array:
@@ -138,7 +162,7 @@ def run_pilot(designer: Designer, task: Task, context: Context) -> Findings:
     ramps = share_ramps(PILOT_RAMPS * gain, possible, PILOT_ALL_RAMPS)
     wishes = Wishes(gain, ramps, PILOT_RAMP_GAIN, PILOT_LEVELS)
     encoder, X = designer.encode(wishes, PILOT_VARIANCE)
-    pilot, fold = context.train(X, task, PILOT, (0, 12))
+    pilot, fold = context.train(X, task, PILOT)
     effects = shuffling_effects(pilot, X, fold, task, encoder.feature, len(possible))
     logits = pilot.out_of_fold(X, fold)
     loss = float(targets.mean_loss(task, logits))
@@ -181,7 +205,6 @@ def training_from(findings: Findings, task: Task, style: Style, effort: float) -
         dropout=DROPOUT * max(findings.noise, style.least_noise),
         l2=style.penalty * findings.loss / len(task.y),
         weight_decay=WEIGHT_DECAY,
-        probes=0 if targets.classifies(task) else probe_count(len(task.y)),
     )
 
 
@@ -192,10 +215,11 @@ def learn_intervals(
     predicted = logits[:SPREAD_ROWS].clip(task.y.min(), task.y.max())  # as `predict` has them
     errors = np.abs(task.y[:SPREAD_ROWS] - predicted)
     weight = None if task.weight is None else task.weight[:SPREAD_ROWS]
+    group = None if task.group is None else pd.factorize(task.group[:SPREAD_ROWS])[0]
     sizes = np.minimum(errors / (errors.mean() or 1.0), LARGEST_ERROR).astype(FLOAT)
     X = spread_inputs(findings.sample, predicted)
-    of_sizes = Task("exp", "poisson", sizes, weight, np.zeros(1))
-    spread, fold = context.train(X, of_sizes, SPREAD, (97, 100))
+    of_sizes = Task("exp", "poisson", sizes, weight, np.zeros(1), group=group)
+    spread, fold = context.train(X, of_sizes, SPREAD)
     spreads = spread_of(spread.out_of_fold(X, fold)[None])
     relative_errors = errors[:, 0] / spreads
     probes = slice(len(scatter))
@@ -203,22 +227,72 @@ def learn_intervals(
     return Intervals(findings.encoder, spread, ranked(relative_errors, weight))
 
 
-def fit(columns: list[Column], values: Array, task: Task, effort: float, context: Context) -> Fit:
-    """`values` is columns x rows, with the rows in random order."""
-    designer = Designer(columns, values, targets.signals(task), task.weight, context.generator)
-    findings = run_pilot(designer, task, context)
-    designer.correct(findings.residuals)
+def validated(predictor: NumberPredictor, validation: Validation, outputs: Array) -> Intervals:
+    """Intervals that hold for the validation rows, whose mean outputs these are."""
+    intervals, scale, values = predictor.intervals, predictor.scale, validation.values
+    assert validation.task.scale is not None
+    predicted = targets.regression(scale.restore(outputs), None, validation.task.scale).y
+    errors = np.abs(validation.task.y - predicted)[:, 0]
+    spreads = intervals.spreads(values, outputs, predictor.ensemble.backend)
+    return intervals._replace(errors=ranked(errors / spreads, None))
+
+
+def finish(
+    designer: Designer,
+    findings: Findings,
+    task: Task,
+    validation: Validation | None,
+    context: Context,
+) -> Fit:
+    """Train the members on what the pilot found, and calibrate them."""
     style = CLASSES if targets.classifies(task) else NUMBERS
     encoder, X = designer.encode(wishes_from(findings, designer.possible_ramps(), style), VARIANCE)
-    plan = training_from(findings, task, style, effort)
-    ensemble, fold = context.train(X, task, plan, (12, 97))
+    plan = training_from(findings, task, style, context.effort)
+    # A probe would leave the rest of its group in training.
+    if task.scale is not None and task.group is None and validation is None:
+        plan = plan._replace(probes=probe_count(len(task.y)))
+    holdout = validation and Holdout(encoder.encode(validation.values), validation.task)
+    ensemble, fold = context.part(0, 1 - SPREAD_SHARE).train(X, task, plan, holdout)
     logits = ensemble.out_of_fold(X, fold)
 
-    owners = encoder.column_of_each_input(len(columns))
-    harm = shuffling_effects(ensemble, X, fold, task, owners, len(columns)).harm.clip(0)
+    width = len(designer.values)
+    owners = encoder.column_of_each_input(width)
+    harm = shuffling_effects(ensemble, X, fold, task, owners, width).harm.clip(0)
     importances = harm / (harm.sum() or 1.0)
-    if targets.classifies(task):
-        return Fit(encoder, ensemble, importances, logits, None)
+
+    if task.scale is None:
+        unseen = (holdout.task, ensemble.mean_logits(holdout.X)) if holdout else (task, logits)
+        classifier = ClassPredictor(encoder, ensemble, targets.sharpness(*unseen))
+        return Fit(classifier, importances, classifier.combine(logits[None]))
+
     scatter = scatter_of(ensemble, X[: plan.probes], fold[: plan.probes])
-    intervals = learn_intervals(findings, task, logits, scatter, context)
-    return Fit(encoder, ensemble, importances, logits, intervals)
+    intervals = learn_intervals(findings, task, logits, scatter, context.part(1 - SPREAD_SHARE, 1))
+    scale = targets.with_right_total(task.scale, ensemble.mean_logits(X)[:, 0], task.weight)
+    regressor = NumberPredictor(encoder, ensemble, scale, intervals, scale.low >= 0)
+    if validation and holdout:
+        outputs = ensemble.mean_logits(holdout.X)[:, 0]
+        regressor = replace(regressor, intervals=validated(regressor, validation, outputs))
+    return Fit(regressor, importances, regressor.combine(logits[None]))
+
+
+def fit(
+    columns: list[Column],
+    values: Array,
+    task: Task,
+    validation: Validation | None,
+    context: Context,
+) -> Fit:
+    """`values` is columns x rows, with the rows in random order."""
+    designer = Designer(columns, values, task, context.generator)
+    findings = run_pilot(designer, task, context.part(0, PILOT_SHARE))
+    designer.correct(findings.residuals)
+    context = context.part(PILOT_SHARE, 1)
+    hidden = None
+    if task.group is None and validation is None:  # either says what new rows are like
+        hidden = groups.find_hidden(values, targets.signals(task), designer.columns_of_names())
+    if hidden is None:
+        return finish(designer, findings, task, validation, context)
+    usual = finish(designer, findings, task, None, context.part(0, 0.5))
+    del designer, findings  # their memory
+    by_group = fit(columns, values, task._replace(group=hidden.group), None, context.part(0.5, 1))
+    return usual._replace(new_groups=NewGroups(hidden.key, by_group.predictor))

@@ -1,5 +1,6 @@
 """`TabularRegressor`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,15 +9,60 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from numbann.checks import arguments, arrays
-from numbann.files import storage
 from numbann.kernels.model import Array
 from numbann.tabular import targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
-from numbann.tabular.encoding import Encoder
-from numbann.tabular.ensemble import Ensemble
-from numbann.tabular.intervals import Intervals
-from numbann.tabular.recipe import Fit
+from numbann.tabular.predictors import NumberPredictor
 from numbann.tabular.targets import Scale, Task
+
+# A lone target is absurd if it is this many times as far from the median as any other. In a heavy
+# tail, such as that of claims, the largest is seldom five times the next.
+ABSURD = 20.0
+MOST_ABSURD_ROWS = 2  # that have the same value; more are a segment of their own
+FEWEST_OTHERS = 10  # distinct targets, which show how far out is usual
+TOTAL_TOLERANCE = 1e-4  # a total may have been rounded, or its terms
+
+
+def as_numbers(y: Array, name: str) -> Array:
+    try:
+        numbers = y.astype(float) if y.dtype.kind in "OUST" else y
+    except (TypeError, ValueError) as error:
+        message = f"{name} must be numbers, or else use TabularClassifier: {error}"
+        raise ValueError(message) from None
+    return arrays.finite(numbers, np.dtype(float), name, y.shape)
+
+
+def absurd_target(y: Array) -> float | None:
+    """The target that lies farthest out, if it is the total of the others or far beyond them."""
+    y_unit = y / (np.abs(y).max() or 1.0)  # in which no sum overflows
+    distance = np.abs(y_unit - np.median(y_unit))
+    farthest = distance.argmax()
+    is_other = y != y[farthest]
+    if np.count_nonzero(~is_other) > MOST_ABSURD_ROWS or len(np.unique(y)) <= FEWEST_OTHERS:
+        return None
+    is_total = np.isclose(y_unit[is_other].sum(), y_unit[farthest], TOTAL_TOLERANCE, 0)
+    is_far = distance[farthest] > ABSURD * distance[is_other].max()
+    return float(y[farthest]) if is_total or is_far else None
+
+
+def without_absurd(y: Array, counts: Array, name: str) -> Array:
+    """Pull in a lone absurd target, whose square would be the whole loss.
+
+    `counts` flags the rows that have any weight.
+    """
+    absurd = absurd_target(y[counts])
+    if absurd is None:
+        return y
+    is_absurd = counts & (y == absurd)
+    others = y[counts & ~is_absurd]
+    pulled_in = np.clip(absurd, others.min(), others.max())
+    positions = " and ".join(map(str, np.flatnonzero(is_absurd)))
+    warnings.warn(
+        f"{name} is {absurd:g} at position {positions}, far beyond all other rows, and counts as "
+        f"{pulled_in:g}. If that is a row of totals or a mistake, drop it.",
+        stacklevel=5,
+    )
+    return np.where(is_absurd, pulled_in, y)
 
 
 class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
@@ -34,7 +80,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
 
     __module__ = "numbann"  # where pickles find it
 
-    _file_class, _internal = "TabularRegressor", ("_predictor", "_scale", "_intervals")
+    _file_class, _predictor_class = "TabularRegressor", NumberPredictor
 
     def __init__(
         self,
@@ -58,56 +104,35 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         """Rows x 2: bounds that hold the target for this share of rows like the training rows.
 
         An interval is wider where the out-of-fold errors were larger. It is infinite if training
-        had too few rows to vouch for the coverage: 0.9 takes 9 rows, and 0.99 takes 99.
+        had too few rows to vouch for the coverage: 0.9 takes 9 rows, and 0.99 takes 99. It stays
+        at or above 0 if the training targets do.
         """
-        chunks, bounds = self._chunks(X), []
-        quantile = self._intervals.quantile(arguments.positive(coverage, "coverage", below=1))
-        for values in chunks:
-            logits = self._logits(values)
-            spreads = self._intervals.spreads(values, logits[..., 0].mean(axis=0), self.backend)
-            middle, reach = self._combine(logits), quantile * self._scale.deviation * spreads
-            bounds.append(np.column_stack([middle - reach, middle + reach]))
-        return np.concatenate(bounds)
+        coverage = arguments.positive(coverage, "coverage", below=1)
+        return self._for_each_row(
+            X, lambda each, values: each.bounds(values, self.backend, coverage)
+        )
 
     def _read_targets(self, y: Array, weight: Array) -> tuple[Array, Array]:
-        try:
-            numbers = y.astype(float) if y.dtype.kind in "OUST" else y
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"y must be numbers, or else use TabularClassifier: {error}") from None
-        return arrays.finite(numbers, np.dtype(float), "y", y.shape), weight
+        return without_absurd(as_numbers(y, "y"), weight > 0, "y"), weight
 
     def _task(self, y: Array, weight: Array | None) -> Task:
-        y = targets.tamed(y)
-        self._scale = Scale.of(y, weight)
-        return targets.regression(y, weight, self._scale)
+        return targets.regression(y, weight, Scale.of(y, weight))
 
-    def _finish(self, fit: Fit, task: Task) -> Array:
-        assert fit.intervals is not None
-        self._intervals = fit.intervals
-        return self._combine(fit.logits[None])
-
-    def _combine(self, logits: Array) -> Array:
-        return self._scale.restore(logits[..., 0].sum(axis=0, dtype=float) / len(logits))
+    def _validation_task(self, y_val: Array, task: Task) -> Task:
+        assert task.scale is not None
+        y_val = without_absurd(as_numbers(y_val, "y_val"), np.ones(len(y_val), bool), "y_val")
+        return targets.regression(y_val, None, task.scale)
 
     def _record(self, predictions: Array, y: Array, weight: Array) -> None:
-        unit = self._scale.deviation  # squares in the target's own unit might overflow
+        counts = weight > 0
+        unit = np.abs(y[counts]).max() or 1.0  # squares in the target's own unit might overflow
         self.oof_prediction_ = predictions
-        self.oof_score_ = float(r2_score(y / unit, predictions / unit, sample_weight=weight))
+        self.oof_score_ = float(
+            r2_score(y[counts] / unit, predictions[counts] / unit, sample_weight=weight[counts])
+        )
 
     def _own_parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        encoder, spread, errors = self._intervals
-        facts = {
-            "scale": list(self._scale),
-            "score": self.oof_score_,
-            "spread": storage.describe(spread.model),
-        }
-        arrays = {"out_of_fold": self.oof_prediction_, "spread": spread.params, "errors": errors}
-        return facts, arrays | encoder.parts("spread_")
+        return {"score": self.oof_score_}, {"out_of_fold": self.oof_prediction_}
 
     def _adopt_own_parts(self, facts: dict[str, Any], parts: Mapping[str, Any]) -> None:
-        self._scale, self.oof_score_ = Scale(*facts["scale"]), facts["score"]
-        self.oof_prediction_ = parts["out_of_fold"]
-        model = arguments.architecture(**facts["spread"])
-        encoder = Encoder.from_parts(parts, self.n_features_in_, model.sizes[0] - 1, "spread_")
-        spread = Ensemble.checked(model, parts["spread"], self.backend)
-        self._intervals = Intervals(encoder, spread, parts["errors"])
+        self.oof_score_, self.oof_prediction_ = facts["score"], parts["out_of_fold"]

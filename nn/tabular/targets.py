@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq, minimize_scalar
 
 from numbann.kernels import formulas, primitives
 from numbann.kernels.model import Array
@@ -13,21 +13,11 @@ FLOAT = np.dtype(np.float32)
 MOST_INDICATORS = 8  # classes whose frequency at a level can be an input
 SHARPNESS_RANGE = 0.25, 4.0
 SHARPNESS_PRIOR = 5.0  # in rows: it keeps a small table's sharpness near 1
-TAIL, FARTHEST_TARGET = 0.005, 8.0  # a share of the rows, and a multiple of its distance
 CALIBRATION_ROWS = 100_000
+LEAST_WEIGHT = 1e-9  # relative to the mean; a fold's weights must not add up to a float32's 0
 
 ON_ARRAYS = {"exp": np.exp, "log": np.log, "log1p": np.log1p, "where": np.where}
 rules = primitives.bind(formulas, ON_ARRAYS)  # the shared formulas, on whole arrays
-
-
-class Task(NamedTuple):
-    """What members are to learn."""
-
-    output: str
-    loss: str
-    y: Array  # rows x 1
-    weight: Array | None  # with a mean of 1
-    prior: Array  # the best logits for a net that has no inputs
 
 
 class Scale(NamedTuple):
@@ -49,19 +39,43 @@ class Scale(NamedTuple):
         return np.minimum(np.maximum(self.mean + self.deviation * outputs, self.low), self.high)
 
 
-def tamed(y: Array) -> Array:
-    """Pull in the few targets that lie absurdly far out: their squares would be the whole loss."""
-    low, median, high = np.quantile(y, [TAIL, 0.5, 1 - TAIL], method="nearest")
-    if low == high:
-        return y
-    with np.errstate(over="ignore"):
-        reach = FARTHEST_TARGET * max(median - low, high - median)
-        return np.asarray(y.clip(low - reach, high + reach))
+class Task(NamedTuple):
+    """What members are to learn."""
+
+    output: str
+    loss: str
+    y: Array  # rows x 1
+    weight: Array | None  # with a mean of 1
+    prior: Array  # the best logits for a net that has no inputs
+    scale: Scale | None = None  # of a regression
+    group: Array | None = None  # each row's, as an index; a group's rows share a fold
+
+
+def relative_weights(weight: Array) -> Array | None:
+    """With a mean of 1, or None if they are all alike."""
+    relative = np.maximum(weight / weight.mean(), LEAST_WEIGHT).astype(FLOAT)
+    return None if relative.min() == relative.max() else relative
 
 
 def regression(y: Array, weight: Array | None, scale: Scale) -> Task:
     standard = (y / scale.deviation - scale.mean / scale.deviation).astype(FLOAT)
-    return Task("identity", "squared_error", standard[:, None], weight, np.zeros(1))
+    return Task("identity", "squared_error", standard[:, None], weight, np.zeros(1), scale)
+
+
+def with_right_total(scale: Scale, outputs: Array, weight: Array | None) -> Scale:
+    """Shift the predictions until their mean on the training rows is that of the targets.
+
+    Training stops before it gets there, and keeping to the targets' range moves the mean too.
+    """
+    low, high = np.array([scale.low, scale.high]) / scale.deviation - scale.mean / scale.deviation
+
+    def excess(shift: float) -> float:
+        return float(np.average((outputs + shift).clip(low, high), weights=weight))
+
+    if not low < 0 < high:
+        return scale
+    shift = brentq(excess, low - outputs.max(), high - outputs.min())
+    return scale._replace(mean=scale.mean + shift * scale.deviation)
 
 
 def classification(y: Array, weight: Array | None, classes: int) -> Task:
@@ -125,7 +139,7 @@ def signals(task: Task, logits: Array | None = None) -> Array:
 
 
 def sharpness(task: Task, logits: Array) -> float:
-    """The factor that calibrates these out-of-fold logits: the inverse of a temperature."""
+    """The factor that calibrates these logits of unseen rows: the inverse of a temperature."""
     rows = slice(CALIBRATION_ROWS)
     logits = logits[rows]
 
