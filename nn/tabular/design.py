@@ -129,21 +129,34 @@ class Number:
                 yield Input(RAMP, feature, gain, start, slope)
 
 
+def once_for_each_group(codes: Array, group: Array) -> Array:
+    """The codes, without those that repeat one within a group."""
+    pairs = codes * (group.max() + 1) + group
+    return np.asarray(codes[np.unique(pairs, return_index=True)[1]])
+
+
 class Category:
     """A survey of a feature that is a category."""
 
     scaling = AS_IT_IS
 
-    def __init__(self, values: Array, signals: Array, weight: Array | None, fold: Array) -> None:
+    def __init__(self, values: Array, signals: Array, task: Task, fold: Array) -> None:
+        """Where rows come in groups, a level counts once for each group that has it."""
         codes = values.astype(np.intp)
-        self.counts, self.rows = np.bincount(codes[codes >= 0]), len(codes)
+        counted = codes if task.group is None else once_for_each_group(codes, task.group)
+        self.counts, self.rows = np.bincount(counted[counted >= 0]), len(counted)
+        # A level that only one group has, such as its ID, says nothing of new groups.
+        self.is_telling = self.counts > (0 if task.group is None else 1)
         self.means: list[LevelMeans] = []
-        if len(self.counts) > FEW_LEVELS:
-            levels = Levels(codes, weight, fold)
-            self.means = [levels.means(signal) for signal in signals]
+        if len(self.counts) > FEW_LEVELS and self.is_telling.any():
+            levels = Levels(codes, task.weight, fold)
+            for means in map(levels.means, signals):
+                self.means.append(means._replace(of_levels=means.of_levels * self.is_telling))
 
     def bins(self, values: Array) -> Array:
-        return (values - UNSEEN).astype(np.intp)
+        """Unseen levels have the first, with those that tell nothing."""
+        bins = (values - UNSEEN).astype(np.intp)
+        return np.where(np.append(False, self.is_telling)[bins], bins, 0)
 
     def inputs(self, feature: int, wishes: Wishes) -> Iterator[Input]:
         gain, counts = wishes.gain[feature], self.counts
@@ -165,12 +178,11 @@ class Designer:
     def __init__(
         self, columns: list[Column], values: Array, task: Task, generator: np.random.Generator
     ) -> None:
-        signals, weight = targets.signals(task), task.weight
-        self.values, self.weight = values, weight
+        self.values, self.weight, signals = values, task.weight, targets.signals(task)
         self.fold = folds.at_random(len(task.y), task.group, statistics.FOLDS, generator)
         self.dates = np.flatnonzero([column.kind == DATE for column in columns])
         self.features: list[Number | Category] = [
-            Category(own, signals, weight, self.fold) if column.kind == CATEGORY else Number(own)
+            Category(own, signals, task, self.fold) if column.kind == CATEGORY else Number(own)
             for column, own in zip(columns, values, strict=True)
         ]
         for date in self.dates:

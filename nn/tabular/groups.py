@@ -111,9 +111,10 @@ class Hidden(NamedTuple):
 
 
 def find_hidden(values: Array, signals: Array, names: Collection[int]) -> Hidden | None:
-    """The groups whose targets are most alike, if there are any. The rows must be in random order.
+    """Groups whose targets are alike, if there are any. The rows must be in random order.
 
     A key of one column must be among `names`: a mere number is alike where its effect is smooth.
+    Of several keys, the longest is the least likely to be a coincidence.
     """
     rows = np.arange(values.shape[1])
     fewest_groups = max(FEWEST_GROUPS, len(rows) ** 0.5)  # more groups than rows in each
@@ -121,7 +122,7 @@ def find_hidden(values: Array, signals: Array, names: Collection[int]) -> Hidden
     distinct = np.array([len(pd.unique(column)) for column in values])
     may_recur = distinct <= len(rows) * (1 - GROUPED_SHARE / 2)
     starts = [k for k in np.argsort(-distinct, kind="stable").tolist() if may_recur[k]]
-    best, found = LEAST_LIKENESS, None
+    best, found = (0, 0.0), None
     for start in starts[:MOST_STARTS]:
         if distinct[start] < FEWEST_VALUES:
             break
@@ -131,7 +132,8 @@ def find_hidden(values: Array, signals: Array, names: Collection[int]) -> Hidden
         group = group_by(values[key])
         if group.max() + 1 < fewest_groups or not mostly_grouped(group):
             continue
-        if (alike := likeness(group, signals)) > best:
+        alike = likeness(group, signals)
+        if alike > LEAST_LIKENESS and (len(key), alike) > best:
             known = values[key][:, np.unique(group, return_index=True)[1]]
-            best, found = alike, Hidden(Key(np.array(key), known), group)
+            best, found = (len(key), alike), Hidden(Key(np.array(key), known), group)
     return found
