@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from numbann.kernels import open_backend, steps
+from numbann.kernels import open_backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data
-from numbann.kernels.run import Run
+from numbann.tabular import folds
 from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.targets import FLOAT, Task, mean_loss
-from numbann.training.driver import divergence, train
-from numbann.training.optimizers import Cosine
+from numbann.training.driver import FitOptions, Member, OptimizerState, train_together
+from numbann.training.optimizers import Adam, Cosine
 
 SMALLEST_BATCH, LARGEST_BATCH = 32, 128
 FEWEST_BATCHES = 8  # in an epoch, unless they would be below the smallest
@@ -24,7 +25,7 @@ FIRST_GAIN, LAST_GAIN = 2.0, 0.5  # on the usual initial weights of those layers
 CHECKPOINTS = 0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0  # as shares of the epochs
 CHECKED_ROWS = 30_000  # whose out-of-fold loss chooses among the checkpoints
 
-Report = Callable[[float, float], object]  # takes the share of the work that is done, and the loss
+Report = Callable[[float, float], None]  # takes the share of the work that is done, and the loss
 
 
 class Training(NamedTuple):
@@ -42,15 +43,11 @@ class Training(NamedTuple):
     probes: int = 0  # the first rows, which the member after their own leaves out too
 
 
-def assign_folds(y: Array, folds: int, generator: np.random.Generator) -> Array:
-    """Each row's fold. Every fold gets its share of each class, or of each range of a number."""
-    rows, folds = len(y), min(folds, len(y))
-    shuffled = generator.permutation(rows)
-    by_target = shuffled[np.argsort(y[shuffled, 0], kind="stable")]
-    rounds = np.tile(np.arange(folds), (-(-rows // folds), 1))
-    fold = np.empty(rows, np.int32)
-    fold[by_target] = generator.permuted(rounds, axis=1).ravel()[:rows]
-    return fold
+class Holdout(NamedTuple):
+    """Validation rows, on which no member trains."""
+
+    X: Array
+    task: Task
 
 
 def rise_and_fall(progress: float) -> float:
@@ -78,57 +75,32 @@ def initial_params(model: Model, prior: Array, count: int, generator: np.random.
     return params
 
 
-class Learner:
-    """One member, with what it carries from one checkpoint to the next."""
+def optimizer_between(start: int, stop: int, epochs: int, plan: Training) -> Adam:
+    """For the epochs from `start` to `stop`, out of `epochs`."""
 
-    def __init__(self, model: Model, params: Array, data: Data, plan: Training, key: int) -> None:
-        self.model, self.params, self.data, self.plan, self.key = model, params, data, plan, key
-        self.moments, self.state = np.zeros((2, len(params)), FLOAT), steps.State()
+    @cache  # the members ask for the same steps
+    def rate(progress: float) -> float:
+        return plan.rate * rise_and_fall((start + progress * (stop - start)) / epochs)
 
-    def next_run(self, start: int, stop: int, epochs: int) -> Run:
-        """For the epochs from `start` to `stop`, out of `epochs`."""
-        plan = self.plan
-        settings = steps.Settings(
-            epochs=stop - start,
-            earlier_epochs=start,
-            batch_size=batch_size(self.data.size),
-            shuffle=True,
-            dropout=plan.dropout,
-            rule=steps.ADAM,
-            rate=plan.rate,
-            beta2=0.99,
-            l2=plan.l2,
-            weight_decay=plan.weight_decay,
-        )
-        self.state = steps.State(steps=self.state.steps, current_rate=plan.rate)
-        return Run(
-            self.model,
-            self.params,
-            self.data,
-            settings,
-            state=self.state,
-            moments=self.moments,
-            key=self.key,
-            schedule=lambda share: rise_and_fall((start + share * (stop - start)) / epochs),
-        )
+    return Adam(rate, beta2=0.99, l2=plan.l2, weight_decay=plan.weight_decay)
 
 
-def train_to_checkpoint(
-    learners: list[Learner], start: int, stop: int, epochs: int, backend: str, report: Report
-) -> None:
-    runs = [learner.next_run(start, stop, epochs) for learner in learners]
-    first, state = runs[0], runs[0].state
+def train_to_checkpoint(members: list[Member], start: int, epochs: int, report: Report) -> None:
+    """From epoch `start` to the next checkpoint, out of `epochs`."""
+    first = members[0]
+    train_together(members, lambda: report((start + first.epochs_done) / epochs, first.latest_loss))
+    for member in members:
+        member.raise_if_diverged()
 
-    def after_slice() -> bool:
-        done = stop - first.rows_left / first.settings.rows
-        loss = state.loss_sum / state.position if state.position else first.curve("loss")[-1:].sum()
-        report(done / epochs, float(loss))
-        return False
 
-    train(open_backend(backend, first.model).trainer, runs, after_slice)
-    for run in runs:
-        if message := divergence(run):
-            raise ValueError(message)
+def unseen_loss(
+    ensemble: Ensemble, X: Array, task: Task, fold: Array, holdout: Holdout | None
+) -> float:
+    """On the validation rows if there are any, and otherwise out of fold."""
+    if holdout is not None:
+        return float(mean_loss(holdout.task, ensemble.mean_logits(holdout.X)))
+    checked = slice(CHECKED_ROWS)
+    return float(mean_loss(task, ensemble.out_of_fold(X[checked], fold[checked]), checked))
 
 
 def train_members(
@@ -138,6 +110,7 @@ def train_members(
     backend: str,
     generator: np.random.Generator,
     report: Report,
+    holdout: Holdout | None = None,
 ) -> tuple[Ensemble, Array]:
     """The members at their best checkpoint, and the member that left out each row.
 
@@ -147,20 +120,27 @@ def train_members(
     sizes = X.shape[1], *plan.hidden, len(task.prior)
     activations = ("relu",) * len(plan.hidden) + ("identity",)
     model = Model(sizes, activations, task.output, task.loss, True, FLOAT)
-    fold = assign_folds(task.y, plan.folds, generator)
+    fold = folds.stratified(task.y[:, 0], task.group, plan.folds, generator)
     params = initial_params(model, task.prior, fold.max() + 1, generator)
-    learners = []
-    for member, own in enumerate(params):
-        unseen = fold == member
-        unseen[: plan.probes] |= (fold[: plan.probes] + 1) % len(params) == member
-        data = Data(X, task.y, task.weight, np.flatnonzero(~unseen).astype(np.int32))
-        learners.append(Learner(model, own, data, plan, int(generator.integers(2**63))))
+    subsets, keys = [], []
+    for number in range(len(params)):
+        unseen = fold == number
+        unseen[: plan.probes] |= (fold[: plan.probes] + 1) % len(params) == number
+        subsets.append(Data(X, task.y, task.weight, np.flatnonzero(~unseen).astype(np.int32)))
+        keys.append(int(generator.integers(2**63)))
 
-    epochs, checked = epoch_count(plan, learners[0].data.size), slice(CHECKED_ROWS)
+    epochs = epoch_count(plan, subsets[0].size)
+    engine = open_backend(backend, model)
+    states: list[OptimizerState | None] = [None] * len(params)
     checkpoints, losses = [], []
     for start, stop in pairwise(sorted({0, *(round(share * epochs) for share in CHECKPOINTS)})):
-        train_to_checkpoint(learners, start, stop, epochs, backend, report)
+        optimizer = optimizer_between(start, stop, epochs, plan)
+        members = []
+        for own, data, key, state in zip(params, subsets, keys, states, strict=True):
+            options = FitOptions(optimizer, stop - start, batch_size(data.size), plan.dropout)
+            members.append(options.member(engine, own, data, key, state))
+        train_to_checkpoint(members, start, epochs, report)
+        states = [member.optimizer_state() for member in members]
         checkpoints.append(Ensemble(model, params.copy(), backend))
-        logits = checkpoints[-1].out_of_fold(X[checked], fold[checked])
-        losses.append(mean_loss(task, logits, checked))
+        losses.append(unseen_loss(checkpoints[-1], X, task, fold, holdout))
     return checkpoints[np.argmin(losses)], fold
