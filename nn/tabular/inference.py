@@ -166,10 +166,12 @@ def about_mixture(column: Cells, trials: dict[Spelling, Reading]) -> str:
     if not trials:
         return ""
     is_stray = np.array([trial.is_stray for trial in trials.values()])
-    is_code = np.array([bool(CODE.fullmatch(text)) for text in column.texts])
-    if np.mean(~is_stray.all(axis=0) & ~is_code) <= 0.5:
-        return ""
     best = is_stray[is_stray.sum(axis=1).argmin()]
+    is_quantity = ~is_stray.all(axis=0) | list(map(numerals.is_multiple, column.texts))
+    is_code = np.array([bool(CODE.fullmatch(text)) for text in column.texts])
+    only_codes = np.mean(is_quantity & ~is_code) <= STRAY_SHARE  # such as the numbers of tickets
+    if is_quantity.mean() <= 0.5 or only_codes or not best.any():
+        return ""
     return (
         f"is taken as a category, though most of its values look like numbers or dates: no one "
         f"spelling reads both {example(column.sample, ~best)} and {example(column.sample, best)}. "

@@ -85,7 +85,7 @@ class Vocabulary:
 
     def describe(self) -> str:
         count = len(set(self.levels) - {""})
-        return f"{count:,} levels" if count > 1 else "1 level" if count else "missing or not"
+        return f"{count:,} levels" if count > 1 else "1 level" if count else ""
 
     @cached_property
     def codes(self) -> dict[str, float]:

@@ -113,6 +113,11 @@ class Numerals:
         return float(f"{quantity.sign}{NOT_DIGIT.sub('', whole)}.{fraction}{quantity.exponent}")
 
 
+def is_multiple(text: str) -> bool:
+    quantity = split(text)
+    return quantity is not None and quantity.unit in MULTIPLES
+
+
 def mixes_points_with_whole_numbers(texts: list[str]) -> bool:
     """As 1.234 beside 950, where the point may well mark thousands."""
     return 0 < sum(POINT in text for text in texts) < len(texts)

@@ -24,7 +24,7 @@ YEAR, LONG_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>\d{4})"
 MARK, SPACE = r" ?[-/.年月] ?", r"[-/., ]*"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m"
-TIME = rf"[.日]?(?:(?:,? |t|:| at )(?P<clock>{CLOCK}) ?(?:z|utc|gmt)? ?(?P<zone>[-+][\d:]+)?)?"
+TIME = rf"[.日]?(?:(?: ?, | |t|:| at )(?P<clock>{CLOCK}) ?(?:z|utc|gmt)? ?(?P<zone>[-+][\d:]+)?)?"
 IN_ANY_ORDER = rf"(?P<first>\d\d?){MARK}(?P<second>\d\d?){MARK}{YEAR}"
 DATE_FORMS = [
     re.compile(WEEKDAY + form + TIME)
@@ -37,6 +37,7 @@ DATE_FORMS = [
         rf"{LONG_YEAR}[-/年](?P<month>\d\d?)月?",
         rf"(?P<month>\d\d?)[-/]{LONG_YEAR}",
         rf"{MONTH}{SPACE}{LONG_YEAR}",
+        rf"{MONTH}-{YEAR}",  # as Excel writes a month
         rf"{LONG_YEAR}{SPACE}{MONTH}",
     )
 ]

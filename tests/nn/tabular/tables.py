@@ -27,3 +27,26 @@ def mixed(rows=400, seed=0):
 
 def rmse(model, X, y):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
+
+
+def spelt(rows=400, seed=0):
+    """A frame whose columns each have a spelling, and a target that they all decide."""
+    draw = np.random.default_rng(seed)
+    grade, code, wait = draw.integers(3, size=(3, rows))
+    amount, day = draw.integers(5000, size=rows), draw.integers(9000, size=rows)
+    X = pd.DataFrame(
+        {
+            "grade": np.array(["Good", "Fair", "None"], object)[grade],
+            "code": np.array(["01", "02", "2A"], object)[code],
+            "wait": pd.Categorical(pd.to_timedelta(30 * wait, "D")),
+            "amount": [f"{each:,}" for each in amount],
+            "day": (np.datetime64("1995-01-01") + day).astype(str).astype(object),
+        }
+    )
+    return X, grade + code + wait + amount / 2000 + 3 * np.sin(day * 2 * np.pi / 365.2425)
+
+
+def respelt(X):
+    """With levels that differ from those of `spelt` in their spelling alone."""
+    codes = X["code"].str.lstrip("0").str.lower()
+    return X.assign(grade=X["grade"].str.upper().replace("NONE", None), code=codes)
