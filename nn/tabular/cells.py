@@ -9,6 +9,8 @@ import pandas as pd
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"  # the kinds of column
 
+STRAY_SHARE = 0.05  # "nearly all" of a column leaves this share of its rows or distinct cells
+
 DATES, DURATIONS = (date, np.datetime64), (timedelta, np.timedelta64)
 # What `pandas.read_csv` takes for a missing value, in any column.
 NULLS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}

@@ -14,6 +14,7 @@ from numbann.checks import frames
 from numbann.checks.frames import EXACT_INTEGERS, NUMERIC, labels_of, listing
 from numbann.kernels.model import Array
 from numbann.tabular import cells, levels, numerals, times
+from numbann.tabular.cells import STRAY_SHARE
 from numbann.tabular.columns import (
     Column,
     Reading,
@@ -31,15 +32,18 @@ from numbann.tabular.times import Dates, Durations
 
 SAMPLE = 100  # distinct cells on which spellings are tried first
 WORTH_TRYING = 0.3  # of the sample: well below the half of the distinct cells that must be read
-STRAY_SHARE = 0.05  # "nearly all" leaves this share of the rows, or of the distinct cells
 FEW_CODES = 20  # up to this many whole numbers, all written as text, are a category
 FEWEST_IDS = 9  # fewer levels may all differ by chance
 HARDLY_RECUR = 0.1  # from this novelty on, a category is a poor stand-in for numbers
 
 SPREADSHEET_ERROR = re.compile(r"#[^\W\d].*[!?]|#+|err:\d+")  # such as #DIV/0! and #NAME?
-CODE = re.compile(r"[-+]?[0-9]+[a-z]?|true|false", re.IGNORECASE)  # such as 7 and 2A
+CODE = re.compile(r"[-+<>]?[0-9]+[a-z+]?|true|false", re.IGNORECASE)  # such as 7, 2A and 5+
 # No quantity has a leading zero, or more digits than a float holds.
 ONLY_A_CODE = re.compile(rf"0\d+[a-z]?|\d{{{len(str(EXACT_INTEGERS))},}}", re.IGNORECASE)
+LOST_THOUSANDS = (
+    "has fractions of three decimals, while other columns have decimal commas. If its points mark "
+    'thousands, read the file with pandas.read_csv(thousands=".", decimal=",").'
+)
 
 
 class Learnt(NamedTuple):
@@ -60,31 +64,47 @@ class Cells:
         return np.bincount(self.rows + 1)[1:]  # a missing value has the index -1
 
     @cached_property
+    def novelty(self) -> float:
+        """The share of the values that occur only once: the chance that the next is new."""
+        return float(np.count_nonzero(self.counts == 1) / max(self.counts.sum(), 1))
+
+    @cached_property
     def sample(self) -> list[Any]:
-        """With no gaps and no errors, which say nothing about the rest."""
-        step = len(self.distinct) // SAMPLE + 1
-        return [
-            cell for cell in self.distinct[::step] if not (cells.is_gap(cell) or is_error(cell))
-        ]
+        """The same for any order of the rows."""
+        return sample_of(sorted(self.distinct, key=cells.as_text))
 
     @cached_property
     def texts(self) -> list[str]:
-        """The sample, as tidy text."""
-        return [cells.tidy(cells.as_text(cell)) for cell in self.sample]
+        return tidy_texts(self.sample)
 
 
 def is_error(cell: Any) -> bool:
     return isinstance(cell, str) and bool(SPREADSHEET_ERROR.fullmatch(cells.tidy(cell)))
 
 
+def sample_of(distinct: list[Any]) -> list[Any]:
+    """With no gaps and no errors, which say nothing about the rest."""
+    step = len(distinct) // SAMPLE + 1
+    return [cell for cell in distinct[::step] if not (cells.is_gap(cell) or is_error(cell))]
+
+
+def tidy_texts(sample: list[Any]) -> list[str]:
+    return [cells.tidy(cells.as_text(cell)) for cell in sample]
+
+
+def suggested_by(texts: list[str]) -> list[Spelling]:
+    return [*numerals.candidates(texts), *times.candidates(texts)]
+
+
 def try_on_sample(column: Cells) -> dict[Spelling, Reading]:
     """The spellings that the sample suggests, the likeliest first, and how each reads it."""
-    spellings: list[Spelling]
-    if column.sample and all(isinstance(cell, cells.DURATIONS) for cell in column.sample):
-        spellings = [Durations()]
-    else:
-        spellings = [*numerals.candidates(column.texts), *times.candidates(column.texts)]
-    return {spelling: Reading.of(column.sample, spelling) for spelling in spellings}
+    if not suggested_by(tidy_texts(column.distinct[:: len(column.distinct) // SAMPLE + 1])):
+        return {}  # a column of words need not be sorted
+    are_durations = all(isinstance(cell, cells.DURATIONS) for cell in column.sample)
+    spellings = [Durations()] if are_durations else suggested_by(column.texts)
+    return {
+        spelling: Reading.of(column.sample, spelling) for spelling in spellings if column.sample
+    }
 
 
 def alike(one: Reading, other: Reading) -> bool:
@@ -161,20 +181,25 @@ def about_doubt(column: Cells, readings: dict[Spelling, Reading]) -> str:
     return ""
 
 
+def is_beyond_reading(text: str) -> bool:
+    """Whether it is a number such as 1.2k, or a date in another language than English."""
+    quantity = numerals.split(text)
+    is_multiple = quantity is not None and quantity.unit in numerals.MULTIPLES
+    return is_multiple or bool(times.IN_ANY_LANGUAGE.match(text))
+
+
 def about_mixture(column: Cells, trials: dict[Spelling, Reading]) -> str:
     """The warning for a category that is mostly quantities or dates, but not in one spelling."""
-    if not trials:
-        return ""
     is_stray = np.array([trial.is_stray for trial in trials.values()])
     best = is_stray[is_stray.sum(axis=1).argmin()]
-    is_quantity = ~is_stray.all(axis=0) | list(map(numerals.is_multiple, column.texts))
+    is_quantity = ~is_stray.all(axis=0) | list(map(is_beyond_reading, column.texts))
     is_code = np.array([bool(CODE.fullmatch(text)) for text in column.texts])
     only_codes = np.mean(is_quantity & ~is_code) <= STRAY_SHARE  # such as the numbers of tickets
     if is_quantity.mean() <= 0.5 or only_codes or not best.any():
         return ""
     return (
-        f"is taken as a category, though most of its values look like numbers or dates: no one "
-        f"spelling reads both {example(column.sample, ~best)} and {example(column.sample, best)}. "
+        "is taken as a category, though most of its values look like numbers or dates: no one "
+        f"spelling reads them all, and the best fails on {example(column.sample, best)}. "
         "Convert it, or list it in categorical_features."
     )
 
@@ -185,8 +210,7 @@ def learn_category(column: Cells) -> Learnt:
     if len(known - {""}) == np.count_nonzero(column.rows >= 0) >= FEWEST_IDS:
         only_gaps = Column(Vocabulary([""]), "no value repeats")
         return Learnt(only_gaps, np.where(column.rows < 0, 0.0, UNSEEN))
-    novelty = np.count_nonzero(column.counts == 1) / len(column.rows)
-    vocabulary = Vocabulary(sorted(known), float(novelty))
+    vocabulary = Vocabulary(sorted(known), column.novelty)
     codes = np.fromiter(map(vocabulary.codes.get, names), float)
     return Learnt(Column(vocabulary), codes[column.rows])
 
@@ -212,10 +236,27 @@ def learn_column(values: Any, is_category: bool) -> Learnt:
             warnings = strays, about_doubt(column, readings)
             return Learnt(Column(spelling), reading.numbers[column.rows], warnings)
     category = learn_category(column)
-    hardly_recur = np.count_nonzero(column.counts == 1) > HARDLY_RECUR * len(column.rows)
-    return (
-        category._replace(warnings=(about_mixture(column, trials),)) if hardly_recur else category
+    if trials and column.novelty > HARDLY_RECUR:
+        return category._replace(warnings=(about_mixture(column, trials),))
+    return category
+
+
+def has_lost_thousands(values: Array) -> bool:
+    """Whether these may be whole numbers such as 1.234, whose point was taken for a decimal one."""
+    sizes = np.abs(values[np.isfinite(values)])
+    fractions = sizes[sizes != sizes.round()]
+    have_three_decimals = np.all(fractions == fractions.round(3)) and any(
+        fractions != fractions.round(2)
     )
+    return bool(have_three_decimals and fractions.min() > 1 and sizes.max() < 1000)
+
+
+def warn_of_lost_thousands(table: Any, columns: list[Column], values: Array) -> None:
+    """By default pandas reads 1.234 as a fraction, also in a file that has decimal commas."""
+    if any(getattr(column.spelling, "decimal", None) == numerals.COMMA for column in columns):
+        for k, column in enumerate(columns):
+            if column.spelling == Numerals() and has_lost_thousands(values[k]):
+                warn(table, k, LOST_THOUSANDS)
 
 
 def categorical_positions(given: Any, table: Any) -> set[int]:
@@ -249,12 +290,17 @@ def learn_columns(table: Any, categorical: set[int], rows: Array) -> tuple[list[
         if is_empty(column, values[k]):
             # A category takes anything that the column may hold later.
             column, values[k] = Column(Vocabulary([]), "it is empty"), UNSEEN
-        elif not column.unused and np.all(values[k] == values[k, 0]):
+        elif not column.unused and is_constant(values[k]):
             column = Column(column.spelling, "it is constant")
         columns.append(column)
         for warning in warnings:
             warn(table, k, warning)
+    warn_of_lost_thousands(table, columns, values)
     return columns, values
+
+
+def is_constant(values: Array) -> bool:
+    return bool(values[0] == values[-1] and np.all(values == values[0]))
 
 
 def is_empty(column: Column, values: Array) -> bool:

@@ -80,7 +80,7 @@ class Vocabulary:
     kind: ClassVar[str] = cells.CATEGORY
 
     levels: list[str]  # sorted
-    novelty: float = 1.0  # the share of training rows whose level no other row had
+    novelty: float = 1.0  # the share of the training values that occurred only once
     by_meaning: bool = True  # False in models that were stored before levels were matched so
 
     def describe(self) -> str:

@@ -27,7 +27,8 @@ QUANTITY = re.compile(
     rf"""(?P<sign>[-+])?\ ?(?P<currency>{CURRENCY})?\ ?(?P<inner_sign>[-+])?\ ?
     (?P<digits>[.,]?\d(?:[\d.,'\ ]*\d)?)(?P<exponent>e[-+]?\d+)?
     (?:[.,]-{{0,2}}|(?P<last_sign>-))?\ ?  # 12,- is twelve, and 12- is minus twelve
-    (?P<unit>(?:/?[^\W\d]|{SYMBOL}|[°‰])\D*[23]?)?""",
+    (?P<unit>(?:/?[^\W\d]|{SYMBOL}|[°‰])\D*(?:(?<=[a-z])[23])?)?  # as in m2
+    """,
     re.VERBOSE,
 )
 IN_BRACKETS = re.compile(r"([^\d(]*)\((.*)\)(\D*)")  # an accountant's negative number
@@ -113,9 +114,13 @@ class Numerals:
         return float(f"{quantity.sign}{NOT_DIGIT.sub('', whole)}.{fraction}{quantity.exponent}")
 
 
-def is_multiple(text: str) -> bool:
-    quantity = split(text)
-    return quantity is not None and quantity.unit in MULTIPLES
+def is_unit(suffix: str, counts: Counter[str]) -> bool:
+    """`counts` has how often each suffix occurs in a column, and under "" the bare numbers."""
+    if not suffix or (counts[""] > 0 and (suffix in MULTIPLES or counts[suffix] == 1)):
+        return False
+    may_end_a_code = len(suffix) == 1 and suffix.isascii() and suffix.isalpha()  # as in 136A
+    least_share = 0.5 if may_end_a_code else cells.STRAY_SHARE
+    return counts[suffix] > least_share * counts.total()
 
 
 def mixes_points_with_whole_numbers(texts: list[str]) -> bool:
@@ -129,9 +134,7 @@ def candidates(texts: list[str]) -> list[Numerals]:
     if not quantities:
         return [Numerals()] if any(text in TRUTH or text in INFINITIES for text in texts) else []
     counts = Counter(quantity.unit for quantity in quantities if quantity.digits != "0")
-    units = [unit for unit, _ in counts.most_common(MOST_UNITS + 1) if unit]
-    if "" in counts:
-        units = [unit for unit in units if unit not in MULTIPLES]
+    units = [unit for unit, _ in counts.most_common(MOST_UNITS) if is_unit(unit, counts)]
     digits = [quantity.digits for quantity in quantities]
     marks = [POINT, COMMA, EITHER]
     # A bare 1.234 stays a fraction, which is what pandas would make of it in a later file.

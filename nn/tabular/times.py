@@ -12,7 +12,8 @@ import pandas as pd
 from numbann.tabular import cells
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-DAY_FIRST, MONTH_FIRST = "day first", "month first"
+DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
+LAST_DAYS = 28, 29, 30, 31  # of a month
 FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
 
 # pandas makes a date of almost anything, such as "7" or "may", and swaps a day and a month that do
@@ -24,7 +25,8 @@ YEAR, LONG_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>\d{4})"
 MARK, SPACE = r" ?[-/.年月] ?", r"[-/., ]*"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m"
-TIME = rf"[.日]?(?:(?: ?, | |t|:| at )(?P<clock>{CLOCK}) ?(?:z|utc|gmt)? ?(?P<zone>[-+][\d:]+)?)?"
+ZONE = r"(?:z|utc|[a-z]{2,3}t)? ?(?P<zone>[-+][\d:]+)?"  # names such as CST are ambiguous
+TIME = rf"[.日]?(?:(?: ?, | |t|:| at )(?P<clock>{CLOCK}) ?{ZONE})?"
 IN_ANY_ORDER = rf"(?P<first>\d\d?){MARK}(?P<second>\d\d?){MARK}{YEAR}"
 DATE_FORMS = [
     re.compile(WEEKDAY + form + TIME)
@@ -39,9 +41,13 @@ DATE_FORMS = [
         rf"{MONTH}{SPACE}{LONG_YEAR}",
         rf"{MONTH}-{YEAR}",  # as Excel writes a month
         rf"{LONG_YEAR}{SPACE}{MONTH}",
+        rf"{LONG_YEAR}{SPACE}q(?P<quarter>[1-4])",
+        rf"q(?P<quarter>[1-4]){SPACE}{LONG_YEAR}",
     )
 ]
-FIRST_WORD = re.compile(rf"-?{WEEKDAY}(\d|{MONTH})")  # of every date and duration
+DATE_FORMS.append(re.compile(rf"{WEEKDAY}{MONTH} {DAY}{TIME} {LONG_YEAR}"))  # as C's ctime
+IN_ANY_LANGUAGE = re.compile(r"\d\d?\W+(de )?[^\W\d]{3,}\W+(de )?\d{4}")  # only for a warning
+FIRST_WORD = re.compile(rf"-?{WEEKDAY}(q?\d|{MONTH})")  # of every date and duration
 # As pandas and Python write a duration, or a time of day. 59:30 is neither.
 DURATION = re.compile(
     r"(?:(?P<days>-?\d+) days?,? ?\+?)?"
@@ -97,20 +103,29 @@ class Dates:
         if match is None:
             raise ValueError(text)
         part = match.groupdict("")
-        if "first" not in part:
-            day, month = part.get("day", "1"), part["month"]
-        elif self.order:
-            day, month = part["first"], part["second"]
-            if self.order == MONTH_FIRST:
-                day, month = month, day
+        if "first" in part:
+            day, month, year = self.in_order(part["first"], part["second"], part["year"])
+        elif "quarter" in part:
+            day, month, year = "1", str(3 * int(part["quarter"]) - 2), part["year"]
         else:
-            raise ValueError(text)
-        year = full_year(part["year"])
+            day, month, year = part.get("day", "1"), part["month"], part["year"]
+        year = full_year(year)
         if month.isdigit():
             written = date(int(year), int(month), int(day)).isoformat()
         else:
             written = f"{day} {month} {year}"
         return f"{written} {part['clock']}{part['zone']}".rstrip()
+
+    def in_order(self, first: str, second: str, last: str) -> tuple[str, str, str]:
+        """The day, the month and the year."""
+        if self.order == YEAR_FIRST:
+            return last, second, first
+        if self.order:
+            return (first, second, last) if self.order == DAY_FIRST else (second, first, last)
+        month, day = sorted([first, second], key=int)
+        if int(month) < int(day) <= 12 or len(last) < 4:
+            raise ValueError("it may be either of two dates")
+        return day, month, last
 
 
 @dataclass(frozen=True)
@@ -144,9 +159,15 @@ def candidates(texts: list[str]) -> list[Dates | Durations]:
     matches = [match for match in map(DATE_FORMS[0].fullmatch, texts) if match]
     if not matches:
         return [Dates(), Durations()]
+    firsts, seconds, lasts = (
+        {int(match[name]) for match in matches} for name in ("first", "second", "year")
+    )
     # Where every number could be a month, the dates are mostly one fixed day of each month.
-    firsts, seconds = (len({match[name] for match in matches}) for name in ("first", "second"))
+    has_fixed_day = min(len(firsts), len(seconds)) == 1
     has_points = "." in matches[0].string[: matches[0].start("second")]
-    is_day_first = firsts == 1 if min(firsts, seconds) == 1 else has_points
+    is_day_first = len(firsts) == 1 if has_fixed_day else has_points
     orders = [DAY_FIRST, MONTH_FIRST] if is_day_first else [MONTH_FIRST, DAY_FIRST]
+    ends_like_days = min(lasts) >= 1 and max(lasts) in LAST_DAYS
+    if ends_like_days and (len(lasts) > len(firsts) or not 1 <= min(firsts) <= max(firsts) <= 31):
+        orders.insert(0, YEAR_FIRST)
     return list(map(Dates, orders))

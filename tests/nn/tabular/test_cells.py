@@ -125,6 +125,8 @@ def test_dates_in_other_forms():
     assert_reads([f"{day.year}年{day.month}月{day.day}日" for day in days], seconds(days))
     assert_reads([f"{day.day}/{day.month}/{day.year}" for day in days], seconds(days))
     assert_reads(days.to_period("D"), seconds(days))
+    assert_reads(days.to_period("Q"), seconds(days.to_period("Q").to_timestamp()))
+    assert_reads(TIMES.strftime("%a %b %d %H:%M:%S CET %Y"), seconds(TIMES))
     assert_reads(TIMES.strftime("%d/%m/%Y %H:%M +0100"), seconds(TIMES) - 3600)
     forms = ["%d/%m/%Y", "%Y-%m-%d", "%d %b %y"]
     assert_reads([day.strftime(forms[k % 3]) for k, day in enumerate(days)], seconds(days))
@@ -147,7 +149,30 @@ def test_days_and_months_that_cannot_be_told_apart(form):
 def test_no_order_is_guessed_at_prediction():
     reader, _ = learn(frame(TIMES))
     with pytest.warns(UserWarning, match="'x'.*'01/02/2024'"):
-        assert np.isnan(reader.read(frame(["01/02/2024"]))).all()
+        found = reader.read(frame(["01/02/2024", "13/02/2024", "2/13/2024"]))
+    assert_array_equal(found[0], seconds(pd.DatetimeIndex([None, "2024-02-13", "2024-02-13"])))
+
+
+def test_a_short_year_may_stand_first():
+    days = TIMES.normalize()
+    assert_reads(days.strftime("%y/%m/%d"), seconds(days))
+    days = pd.date_range("2015-01-01", periods=300, freq="5D")
+    with pytest.warns(UserWarning, match="cannot be told apart.*year first"):
+        assert_reads(days.strftime("%y-%m-%d"), seconds(days))
+    assert_reads(days.strftime("%d-%m-%y"), seconds(days))
+
+
+def test_a_warning_for_months_in_another_language():
+    with pytest.warns(UserWarning, match="'x'.*category.*März"):
+        learn(frame([f"{day}. März {1990 + day}" for day in range(1, 30)]))
+
+
+def test_a_warning_for_thousands_that_pandas_took_for_decimals():
+    text = "price;sold;share\n" + "".join(f"{k},5;{k}.0{k};0.{k}1\n" for k in range(11, 50))
+    with pytest.warns(UserWarning, match="'sold'.*thousands") as caught:
+        learn(pd.read_csv(io.StringIO(text), sep=";"))
+    assert len(caught) == 1
+    learn(pd.read_csv(io.StringIO(text.replace(",", ".")), sep=";"))
 
 
 def test_durations_and_times_of_day():
@@ -169,7 +194,7 @@ def test_durations_and_times_of_day():
         (TIMES, seconds(TIMES)),
     ],
 )
-@pytest.mark.parametrize("stray", ["#DIV/0!", "see note", "31/02/2020"])
+@pytest.mark.parametrize("stray", ["#DIV/0!", "see note", "31/02/2020", "12abc"])
 def test_a_stray_cell_is_missing_with_one_warning(cells, expected, stray):
     table, expected = frame([stray, *cells[1:]]), [np.nan, *expected[1:]]
     with pytest.warns(UserWarning, match=f"Column 'x'.*'{stray}'") as caught:
@@ -193,6 +218,8 @@ def test_one_word_may_stand_for_many_missing_numbers(word):
         ["01", "02", "2A"],
         ["1", "2", "2A", "3A"],
         ["1", "2", "many"],
+        ["1", "2"] * 40 + ["3+"],
+        [*map(str, range(100, 140)), *(f"{k}A" for k in range(100, 110))],
         ["1", "2", "none", "unknown"],
         ["0"] * 97 + ["a", "b", "c"],
         ["1st", "2nd", "3rd"],
@@ -299,8 +326,9 @@ def test_a_warning_if_most_levels_are_unseen():
 
 
 def test_no_warning_for_levels_that_hardly_recur():
-    for names in range(200), [*range(200), *range(20)], [7] * 50:
-        reader, _ = learn(frame([f"name {k}" for k in names]))
+    learn(frame(["constant"] * 50))[0].read(frame(["new"] * 50))
+    for names in range(200), [*range(200), *range(20)]:
+        reader, _ = learn(frame([f"name {k}" for k in names] + [None] * 900))
         reader.read(frame([f"new {k}" for k in range(50)]))
     reader, _ = learn(frame([f"name {k}" for k in [*range(20), *[0, 1] * 90]]))
     reader.read(frame(["new"]))  # one row in ten has a new level
