@@ -24,7 +24,7 @@ EXACT_INTEGERS = 2**53  # a float holds every whole number up to here
 READ_ERRORS = TypeError, ValueError, NotImplementedError  # the last is for Arrow's rarer types
 CATEGORICAL_DTYPES = "category", "dictionary", "Categorical", "Enum"  # how their names start
 # Types of Arrow and polars that NumPy would misread, or cannot read at all.
-ONLY_AS_OBJECTS = "dictionary", "string_view", "binary_view", "Int128", "UInt128"
+ONLY_AS_OBJECTS = "dictionary", "string_view", "binary_view", "Int128", "UInt128", "List", "Struct"
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -85,8 +85,9 @@ def as_numbers(values: Any) -> Any:
         return values
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported")
-    are_floats = values.dtype.kind == "O" and infer_dtype(values, skipna=False) == "floating"
-    return values.astype(float) if are_floats else values
+    if values.dtype.kind == "O" and infer_dtype(values) == "floating":
+        return np.where(pd.isna(values), np.nan, values).astype(float)
+    return values
 
 
 class Reading(NamedTuple):

@@ -100,11 +100,9 @@ def try_on_sample(column: Cells) -> dict[Spelling, Reading]:
     """The spellings that the sample suggests, the likeliest first, and how each reads it."""
     if not suggested_by(tidy_texts(column.distinct[:: len(column.distinct) // SAMPLE + 1])):
         return {}  # a column of words need not be sorted
-    are_durations = all(isinstance(cell, cells.DURATIONS) for cell in column.sample)
-    spellings = [Durations()] if are_durations else suggested_by(column.texts)
-    return {
-        spelling: Reading.of(column.sample, spelling) for spelling in spellings if column.sample
-    }
+    is_duration = [isinstance(cell, cells.DURATIONS) for cell in column.sample]
+    spellings = [Durations()] if is_duration and all(is_duration) else suggested_by(column.texts)
+    return {spelling: Reading.of(column.sample, spelling) for spelling in spellings}
 
 
 def alike(one: Reading, other: Reading) -> bool:
@@ -182,10 +180,10 @@ def about_doubt(column: Cells, readings: dict[Spelling, Reading]) -> str:
 
 
 def is_beyond_reading(text: str) -> bool:
-    """Whether it is a number such as 1.2k, or a date in another language than English."""
+    """Whether it is a number such as 1.2k, or a date in an unknown language or form."""
     quantity = numerals.split(text)
     is_multiple = quantity is not None and quantity.unit in numerals.MULTIPLES
-    return is_multiple or bool(times.IN_ANY_LANGUAGE.match(text))
+    return is_multiple or bool(times.LIKE_A_DATE.search(text))
 
 
 def about_mixture(column: Cells, trials: dict[Spelling, Reading]) -> str:

@@ -22,12 +22,14 @@ MULTIPLES = {"k", "m", "b", "bn"}  # beside bare numbers, as in 950 and 1.2k, th
 SYMBOL = r"[$£¥¢฿%\u20a0-\u20bf]"
 # Only a currency may stand before a number. Any other word there makes a name, such as "shop 7".
 CURRENCY = rf"""[a-z]{{0,3}}{SYMBOL}|(?:rs|kr|fr|rp)\.?|zł|kč|aed|aud|brl|cad|chf|cny|czk|dkk|eur
-    |gbp|hkd|huf|idr|inr|jpy|krw|mxn|nok|nzd|pln|rub|sek|sgd|try|usd|zar"""
+    |gbp|hkd|huf|idr|inr|jpy|krw|mxn|nok|nzd|pln|rub|sek|sgd|try|usd|zar
+    |[a-z]{{1,3}}(?=\ -?\d+[.,]\d)  # any short word before a fraction, as in Ksh 120.50
+    """
 QUANTITY = re.compile(
     rf"""(?P<sign>[-+])?\ ?(?P<currency>{CURRENCY})?\ ?(?P<inner_sign>[-+])?\ ?
     (?P<digits>[.,]?\d(?:[\d.,'\ ]*\d)?)(?P<exponent>e[-+]?\d+)?
     (?:[.,]-{{0,2}}|(?P<last_sign>-))?\ ?  # 12,- is twelve, and 12- is minus twelve
-    (?P<unit>(?:/?[^\W\d]|{SYMBOL}|[°‰])\D*(?:(?<=[a-z])[23])?)?  # as in m2
+    (?P<unit>(?:/?[^\W\d]|{SYMBOL}|[°‰])(?:\D*|\S*))?  # as in sq ft and kg/m2
     """,
     re.VERBOSE,
 )

@@ -22,11 +22,11 @@ ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 MONTH = r"(?P<month>(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 YEAR, LONG_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>\d{4})"
-MARK, SPACE = r" ?[-/.年月] ?", r"[-/., ]*"
+MARK, SPACE = r" ?[-/.年月년월] ?", r"[-/., ]*"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m"
 ZONE = r"(?:z|utc|[a-z]{2,3}t)? ?(?P<zone>[-+][\d:]+)?"  # names such as CST are ambiguous
-TIME = rf"[.日]?(?:(?: ?, | |t|:| at )(?P<clock>{CLOCK}) ?{ZONE})?"
+TIME = rf"[.日일]?(?:(?: ?[-,] | |t|:| at )(?P<clock>{CLOCK}) ?{ZONE})?"
 IN_ANY_ORDER = rf"(?P<first>\d\d?){MARK}(?P<second>\d\d?){MARK}{YEAR}"
 DATE_FORMS = [
     re.compile(WEEKDAY + form + TIME)
@@ -46,7 +46,8 @@ DATE_FORMS = [
     )
 ]
 DATE_FORMS.append(re.compile(rf"{WEEKDAY}{MONTH} {DAY}{TIME} {LONG_YEAR}"))  # as C's ctime
-IN_ANY_LANGUAGE = re.compile(r"\d\d?\W+(de )?[^\W\d]{3,}\W+(de )?\d{4}")  # only for a warning
+# What looks like a date, in any language. It only decides whether there is a warning.
+LIKE_A_DATE = re.compile(r"\b\d\d?\W+(\d\d?|(de )?[^\W\d]{3,})\W+(de )?(19|20)\d\d\b")
 FIRST_WORD = re.compile(rf"-?{WEEKDAY}(q?\d|{MONTH})")  # of every date and duration
 # As pandas and Python write a duration, or a time of day. 59:30 is neither.
 DURATION = re.compile(
@@ -94,7 +95,7 @@ class Dates:
         try:
             return date_seconds(datetime.fromisoformat(text))
         except ValueError:
-            text = cells.tidy(text)
+            text = cells.tidy(text).replace(".m.", "m")  # a.m. and p.m.
         return math.nan if text in cells.GAPS else date_seconds(pd.Timestamp(self.rewrite(text)))
 
     def rewrite(self, text: str) -> str:

@@ -72,6 +72,8 @@ NUMBERS = {
     "full width": lambda x: f"{x:,}".translate(FULL_WIDTH),
     "either mark": lambda x: marked(x, "", ",.,"[int(x) % 2]),
     "area": "{} m²".format,
+    "consumption": "{} L/100km".format,
+    "shillings": "Ksh {:,.2f}".format,
     "speed": "{}km/h".format,
     "degrees": "{} °C".format,
     "plural": lambda x: f"{x} year{'s' * bool(x > 2)}",
@@ -124,6 +126,7 @@ def test_dates_in_other_forms():
     days = TIMES.normalize()
     assert_reads([f"{day.year}年{day.month}月{day.day}日" for day in days], seconds(days))
     assert_reads([f"{day.day}/{day.month}/{day.year}" for day in days], seconds(days))
+    assert_reads(TIMES.strftime("%d/%m/%Y - %I:%M %p").str.replace("M", ".m."), seconds(TIMES))
     assert_reads(days.to_period("D"), seconds(days))
     assert_reads(days.to_period("Q"), seconds(days.to_period("Q").to_timestamp()))
     assert_reads(TIMES.strftime("%a %b %d %H:%M:%S CET %Y"), seconds(TIMES))
