@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbann.kernels.model import Array
-from numbann.tabular import statistics
+from numbann.tabular import folds, statistics, targets
 from numbann.tabular.cells import CATEGORY, DATE
-from numbann.tabular.columns import UNSEEN, Column
+from numbann.tabular.columns import Column
 from numbann.tabular.encoding import (
     FARTHEST,
     LEVEL,
@@ -20,7 +20,9 @@ from numbann.tabular.encoding import (
     Encoder,
     calendar,
 )
+from numbann.tabular.levels import UNSEEN
 from numbann.tabular.statistics import LevelMeans, Levels
+from numbann.tabular.targets import Task
 
 SURVEY_ROWS = 50_000  # from which quantiles are taken
 MOMENT_ROWS = 2048  # from which the inputs' means and variances are taken
@@ -128,21 +130,34 @@ class Number:
                 yield Input(RAMP, feature, gain, start, slope)
 
 
+def once_for_each_group(codes: Array, group: Array) -> Array:
+    """The codes, without those that repeat one within a group."""
+    pairs = codes * (group.max() + 1) + group
+    return np.asarray(codes[np.unique(pairs, return_index=True)[1]])
+
+
 class Category:
     """A survey of a feature that is a category."""
 
     scaling = AS_IT_IS
 
-    def __init__(self, values: Array, signals: Array, weight: Array | None, fold: Array) -> None:
+    def __init__(self, values: Array, signals: Array, task: Task, fold: Array) -> None:
+        """Where rows come in groups, a level counts once for each group that has it."""
         codes = values.astype(np.intp)
-        self.counts, self.rows = np.bincount(codes[codes >= 0]), len(codes)
+        counted = codes if task.group is None else once_for_each_group(codes, task.group)
+        self.counts, self.rows = np.bincount(counted[counted >= 0]), len(counted)
+        # A level that only one group has, such as its ID, says nothing of new groups.
+        self.is_telling = self.counts > (0 if task.group is None else 1)
         self.means: list[LevelMeans] = []
-        if len(self.counts) > FEW_LEVELS:
-            levels = Levels(codes, weight, fold)
-            self.means = [levels.means(signal) for signal in signals]
+        if len(self.counts) > FEW_LEVELS and self.is_telling.any():
+            levels = Levels(codes, task.weight, fold)
+            for means in map(levels.means, signals):
+                self.means.append(means._replace(of_levels=means.of_levels * self.is_telling))
 
     def bins(self, values: Array) -> Array:
-        return (values - UNSEEN).astype(np.intp)
+        """Unseen levels have the first, with those that tell nothing."""
+        bins = (values - UNSEEN).astype(np.intp)
+        return np.where(np.append(False, self.is_telling)[bins], bins, 0)
 
     def inputs(self, feature: int, wishes: Wishes) -> Iterator[Input]:
         gain, counts = wishes.gain[feature], self.counts
@@ -162,18 +177,13 @@ class Designer:
     """Surveys a table once, and then encodes it as often as it is asked to."""
 
     def __init__(
-        self,
-        columns: list[Column],
-        values: Array,
-        signals: Array,
-        weight: Array | None,
-        generator: np.random.Generator,
+        self, columns: list[Column], values: Array, task: Task, generator: np.random.Generator
     ) -> None:
-        self.values, self.weight = values, weight
-        self.fold = generator.permutation(values.shape[1]) % statistics.FOLDS
+        self.values, self.weight, signals = values, task.weight, targets.signals(task)
+        self.fold = folds.at_random(len(task.y), task.group, statistics.FOLDS, generator)
         self.dates = np.flatnonzero([column.kind == DATE for column in columns])
         self.features: list[Number | Category] = [
-            Category(own, signals, weight, self.fold) if column.kind == CATEGORY else Number(own)
+            Category(own, signals, task, self.fold) if column.kind == CATEGORY else Number(own)
             for column, own in zip(columns, values, strict=True)
         ]
         for date in self.dates:
@@ -197,9 +207,10 @@ class Designer:
     def correct(self, residuals: Array) -> None:
         """Add the mean residual at each value of a column, wherever that foretells other rows'.
 
-        This finds the numbers that are really names, such as a shop's.
+        This finds the numbers that are really names, such as a shop's, and the days of the year
+        that are holidays.
         """
-        for column, values in enumerate(self.values):
+        for column, values in enumerate([*self.values, *calendar(self.values[self.dates])]):
             survey, known = self.features[column], None
             if not FEW_LEVELS < len(survey.counts) < survey.counts.sum() / 2 and not (
                 isinstance(survey, Number) and may_be_names(survey, values)
@@ -217,6 +228,11 @@ class Designer:
                         self.coded[column] = known
                         feature = len(self.features) + len(self.coded) - 1
                     self.corrections.append(lookup(feature, RESIDUAL_GAIN, means))
+
+    def columns_of_names(self) -> set[int]:
+        """The categories, and the numbers that `correct` has found to act as such."""
+        categories = {k for k, each in enumerate(self.features) if isinstance(each, Category)}
+        return categories | {k for k in self.coded if k < len(self.values)}  # no part of a date
 
     def _encoder(self, inputs: list[Input]) -> Encoder:
         """With means of 0."""

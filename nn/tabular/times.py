@@ -1,0 +1,174 @@
+"""How a column spells its dates or its durations. Both are read as seconds."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from numbann.tabular import cells
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
+LAST_DAYS = 28, 29, 30, 31  # of a month
+FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
+
+# pandas makes a date of almost anything, such as "7" or "may", and swaps a day and a month that do
+# not fit. So it gets only text of these forms, with the year in full and numbers in ISO's order.
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+MONTH = r"(?P<month>(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
+DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+YEAR, LONG_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>\d{4})"
+MARK, SPACE = r" ?[-/.年月년월] ?", r"[-/., ]*"
+WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
+CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m"
+ZONE = r"(?:z|utc|[a-z]{2,3}t)? ?(?P<zone>[-+][\d:]+)?"  # names such as CST are ambiguous
+TIME = rf"[.日일]?(?:(?: ?[-,] | |t|:| at )(?P<clock>{CLOCK}) ?{ZONE})?"
+IN_ANY_ORDER = rf"(?P<first>\d\d?){MARK}(?P<second>\d\d?){MARK}{YEAR}"
+DATE_FORMS = [
+    re.compile(WEEKDAY + form + TIME)
+    for form in (
+        IN_ANY_ORDER,
+        rf"{LONG_YEAR}{MARK}(?P<month>\d\d?){MARK}{DAY}",
+        rf"{DAY}(?: of)?{SPACE}{MONTH}{SPACE}{YEAR}",
+        rf"{MONTH}{SPACE}{DAY}[-/., ]+{YEAR}",
+        rf"{LONG_YEAR}{SPACE}{MONTH}{SPACE}{DAY}",
+        rf"{LONG_YEAR}[-/年](?P<month>\d\d?)月?",
+        rf"(?P<month>\d\d?)[-/]{LONG_YEAR}",
+        rf"{MONTH}{SPACE}{LONG_YEAR}",
+        rf"{MONTH}-{YEAR}",  # as Excel writes a month
+        rf"{LONG_YEAR}{SPACE}{MONTH}",
+        rf"{LONG_YEAR}{SPACE}q(?P<quarter>[1-4])",
+        rf"q(?P<quarter>[1-4]){SPACE}{LONG_YEAR}",
+    )
+]
+DATE_FORMS.append(re.compile(rf"{WEEKDAY}{MONTH} {DAY}{TIME} {LONG_YEAR}"))  # as C's ctime
+# What looks like a date, in any language. It only decides whether there is a warning.
+LIKE_A_DATE = re.compile(r"\b\d\d?\W+(\d\d?|(de )?[^\W\d]{3,})\W+(de )?(19|20)\d\d\b")
+FIRST_WORD = re.compile(rf"-?{WEEKDAY}(q?\d|{MONTH})")  # of every date and duration
+# As pandas and Python write a duration, or a time of day. 59:30 is neither.
+DURATION = re.compile(
+    r"(?:(?P<days>-?\d+) days?,? ?\+?)?"
+    r"(?:(?P<hours>\d+(?=:\d\d:)|[01]?\d|2[0-3]):(?P<minutes>[0-5]\d)"
+    r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?)?"
+)
+
+
+def date_seconds(cell: Any) -> float:
+    """Since 1970. A time without a zone counts as UTC."""
+    if isinstance(cell, np.datetime64):
+        return float(cells.seconds(cell))
+    if isinstance(cell, pd.Timestamp):
+        return float(cells.seconds(cell.to_datetime64()))
+    if not isinstance(cell, datetime):
+        cell = datetime(cell.year, cell.month, cell.day)
+    return float((cell.replace(tzinfo=cell.tzinfo or UTC) - EPOCH).total_seconds())
+
+
+def full_year(digits: str) -> str:
+    century = "19" if int(digits) >= FIRST_SHORT_YEAR else "20"
+    return century + digits if len(digits) == 2 else digits
+
+
+@dataclass(frozen=True)
+class Dates:
+    """Any spelling of a date is read, but 01/02/2024 only if the column has an order."""
+
+    kind: ClassVar[str] = cells.DATE
+    noun: ClassVar[str] = "dates"
+
+    order: str = ""
+
+    def describe(self) -> str:
+        return self.order
+
+    def read(self, cell: Any) -> float:
+        """NaN for a gap. Raises ValueError for anything else that is no date in this spelling."""
+        if cells.is_missing(cell):
+            return math.nan
+        if isinstance(cell, date | np.datetime64):
+            return date_seconds(cell)
+        text = cells.as_text(cell)
+        try:
+            return date_seconds(datetime.fromisoformat(text))
+        except ValueError:
+            text = cells.tidy(text).replace(".m.", "m")  # a.m. and p.m.
+        return math.nan if text in cells.GAPS else date_seconds(pd.Timestamp(self.rewrite(text)))
+
+    def rewrite(self, text: str) -> str:
+        """A tidy text, in a form that has only one meaning."""
+        match = next(filter(None, (form.fullmatch(text) for form in DATE_FORMS)), None)
+        if match is None:
+            raise ValueError(text)
+        part = match.groupdict("")
+        if "first" in part:
+            day, month, year = self.in_order(part["first"], part["second"], part["year"])
+        elif "quarter" in part:
+            day, month, year = "1", str(3 * int(part["quarter"]) - 2), part["year"]
+        else:
+            day, month, year = part.get("day", "1"), part["month"], part["year"]
+        year = full_year(year)
+        if month.isdigit():
+            written = date(int(year), int(month), int(day)).isoformat()
+        else:
+            written = f"{day} {month} {year}"
+        return f"{written} {part['clock']}{part['zone']}".rstrip()
+
+    def in_order(self, first: str, second: str, last: str) -> tuple[str, str, str]:
+        """The day, the month and the year."""
+        if self.order == YEAR_FIRST:
+            return last, second, first
+        if self.order:
+            return (first, second, last) if self.order == DAY_FIRST else (second, first, last)
+        month, day = sorted([first, second], key=int)
+        if int(month) < int(day) <= 12 or len(last) < 4:
+            raise ValueError("it may be either of two dates")
+        return day, month, last
+
+
+@dataclass(frozen=True)
+class Durations:
+    """Such as "3 days 04:00:00". A time of day is the duration since midnight."""
+
+    kind: ClassVar[str] = cells.NUMBER
+    noun: ClassVar[str] = "durations"
+
+    def describe(self) -> str:
+        return "duration or time of day"
+
+    def read(self, cell: Any) -> float:
+        """NaN for a gap. Raises ValueError for anything else that is no duration."""
+        if cells.is_gap(cell):
+            return math.nan
+        if isinstance(cell, cells.DURATIONS):
+            return cells.duration_seconds(cell)
+        if not (match := DURATION.fullmatch(cells.tidy(cells.as_text(cell)))):
+            raise ValueError(cell)
+        days, hours, minutes, seconds = map(float, match.groups("0")[:4])
+        if match["half"]:
+            hours = hours % 12 + 12 * (match["half"] == "pm")
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def candidates(texts: list[str]) -> list[Dates | Durations]:
+    """The spellings that these tidy texts suggest, the likeliest first."""
+    if not any(map(FIRST_WORD.match, texts)):
+        return []
+    matches = [match for match in map(DATE_FORMS[0].fullmatch, texts) if match]
+    if not matches:
+        return [Dates(), Durations()]
+    firsts, seconds, lasts = (
+        {int(match[name]) for match in matches} for name in ("first", "second", "year")
+    )
+    # Where every number could be a month, the dates are mostly one fixed day of each month.
+    has_fixed_day = min(len(firsts), len(seconds)) == 1
+    has_points = "." in matches[0].string[: matches[0].start("second")]
+    is_day_first = len(firsts) == 1 if has_fixed_day else has_points
+    orders = [DAY_FIRST, MONTH_FIRST] if is_day_first else [MONTH_FIRST, DAY_FIRST]
+    ends_like_days = min(lasts) >= 1 and max(lasts) in LAST_DAYS
+    if ends_like_days and (len(lasts) > len(firsts) or not 1 <= min(firsts) <= max(firsts) <= 31):
+        orders.insert(0, YEAR_FIRST)
+    return list(map(Dates, orders))
