@@ -1,5 +1,6 @@
 """How much an ensemble relies on each group of its inputs, found by shuffling them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,6 +32,16 @@ def change_between(task: Task, logits: Array, shuffled: Array) -> Array:
     return change / 2 if targets.classifies(task) else change
 
 
+def later_layers(ensemble: Ensemble) -> Callable[[Array, Array], Array]:
+    """A function from their parameters and the first layer's sums to the logits."""
+    model = ensemble.model
+    if len(model.layers) == 1:
+        return lambda params, sums: sums
+    later = replace(model, sizes=model.sizes[1:], activations=model.activations[1:])
+    engine = open_backend(ensemble.backend, later.truncated(len(later.layers)))
+    return lambda params, sums: engine.forward(params, relu(sums))
+
+
 def shuffling_effects(
     ensemble: Ensemble, X: Array, fold: Array, task: Task, group: Array, groups: int
 ) -> Effects:
@@ -40,17 +51,16 @@ def shuffling_effects(
     """
     model, members = ensemble.model, len(ensemble.params)
     first = model.layers[0]
-    later = replace(model, sizes=model.sizes[1:], activations=model.activations[1:])
-    rest = open_backend(ensemble.backend, later.truncated(len(later.layers)))
     effects, used = Effects(np.zeros(groups), np.zeros(groups)), np.unique(group)
     inputs_of = [np.flatnonzero(group == each) for each in used]
     first_layer = open_backend(ensemble.backend, replace(model.truncated(1), activations=LINEAR))
+    rest = later_layers(ensemble)
     for member, params in enumerate(ensemble.params):
         rows = np.flatnonzero(fold == member)[: MOST_ROWS // members]
         own, weights = X[rows], model.weights(params, first)
-        head, tail = np.split(params, [model.layers[1].offset])
+        head, tail = np.split(params, [model.truncated(1).n_params])
         sums = first_layer.forward(head, own)
-        logits = rest.forward(tail, relu(sums))
+        logits = rest(tail, sums)
         loss = targets.mean_loss(task, logits, rows)
         moves = np.roll(own, 1, axis=0) - own
         step = MOST_VALUES // sums.size + 1
@@ -61,7 +71,7 @@ def shuffling_effects(
                 # Unlike `@`, this has the same bits on any number of threads.
                 np.einsum("ri,ih->rh", moves[:, inputs], weights[inputs], out=out)
             hidden += sums
-            shuffled = rest.forward(tail, relu(hidden).reshape(-1, first.fan_out))
+            shuffled = rest(tail, hidden.reshape(-1, first.fan_out))
             shuffled = shuffled.reshape(-1, *logits.shape)
             weight = None if task.weight is None else task.weight[rows]
             change = np.average(change_between(task, logits, shuffled), axis=1, weights=weight)

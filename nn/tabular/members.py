@@ -1,9 +1,9 @@
 """Trains an ensemble's members together, on one shared table."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numbann.kernels.operands import Data
 from numbann.tabular import folds
 from numbann.tabular.ensemble import Ensemble
 from numbann.tabular.targets import FLOAT, Task, mean_loss
-from numbann.training.driver import FitOptions, Member, OptimizerState, train_together
+from numbann.training.driver import FitOptions, OptimizerState, train_together
 from numbann.training.optimizers import Adam, Cosine
 
 SMALLEST_BATCH, LARGEST_BATCH = 32, 128
@@ -24,6 +24,14 @@ FALL = Cosine(1.0)
 FIRST_GAIN, LAST_GAIN = 2.0, 0.5  # on the usual initial weights of those layers
 CHECKPOINTS = 0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0  # as shares of the epochs
 CHECKED_ROWS = 30_000  # whose out-of-fold loss chooses among the checkpoints
+
+# Members train in cycles, in each of which the rate rises and falls.
+LATER_CHECKPOINTS = 0.6, 1.0  # a later cycle is hardly ever at its best before its end
+STILL_FALLING = 0.9  # the first cycle's last loss over that at LATE, below which another follows
+LATE = 0.6
+WORTH_A_CYCLE = 0.85  # a later cycle's last loss over the one before, below which another follows
+SOLVED = 1e-4  # a loss that is not worth lowering, of a target whose variance is 1
+CYCLE_SHARE = 0.7  # of what is left of the progress bar, since more cycles may follow
 
 Report = Callable[[float, float], None]  # takes the share of the work that is done, and the loss
 
@@ -41,6 +49,7 @@ class Training(NamedTuple):
     l2: float
     weight_decay: float
     probes: int = 0  # the first rows, which the member after their own leaves out too
+    most_cycles: int = 1
 
 
 class Holdout(NamedTuple):
@@ -69,7 +78,8 @@ def epoch_count(plan: Training, rows: int) -> int:
 
 def initial_params(model: Model, prior: Array, count: int, generator: np.random.Generator) -> Array:
     params = (2 * generator.random((count, model.n_params), FLOAT) - 1) * model.initial_scale()
-    model.weights(params, model.layers[0])[...] *= FIRST_GAIN
+    # A linear model has no hidden units to tell apart, and would only keep its initial noise.
+    model.weights(params, model.layers[0])[...] *= FIRST_GAIN if len(model.layers) > 1 else 0
     model.weights(params, model.layers[-1])[...] *= LAST_GAIN
     model.biases(params, model.layers[-1])[...] = prior
     return params
@@ -85,12 +95,74 @@ def optimizer_between(start: int, stop: int, epochs: int, plan: Training) -> Ada
     return Adam(rate, beta2=0.99, l2=plan.l2, weight_decay=plan.weight_decay)
 
 
-def train_to_checkpoint(members: list[Member], start: int, epochs: int, report: Report) -> None:
-    """From epoch `start` to the next checkpoint, out of `epochs`."""
-    first = members[0]
-    train_together(members, lambda: report((start + first.epochs_done) / epochs, first.latest_loss))
-    for member in members:
-        member.raise_if_diverged()
+class Trainer:
+    """The members of one ensemble, with what they carry from one checkpoint to the next."""
+
+    def __init__(
+        self,
+        X: Array,
+        task: Task,
+        fold: Array,
+        plan: Training,
+        backend: str,
+        generator: np.random.Generator,
+    ) -> None:
+        sizes = X.shape[1], *plan.hidden, len(task.prior)
+        activations = ("relu",) * len(plan.hidden) + ("identity",)
+        self.model = Model(sizes, activations, task.output, task.loss, True, FLOAT)
+        self.plan, self.backend = plan, backend
+        count = fold.max() + 1
+        self.params = initial_params(self.model, task.prior, count, generator)
+        self.subsets, self.keys = [], []
+        for number in range(count):
+            unseen = fold == number
+            unseen[: plan.probes] |= (fold[: plan.probes] + 1) % count == number
+            rows = np.flatnonzero(~unseen).astype(np.int32)
+            self.subsets.append(Data(X, task.y, task.weight, rows))
+            self.keys.append(int(generator.integers(2**63)))
+        self.epochs = epoch_count(plan, self.subsets[0].size)  # of a cycle
+        self.states: list[OptimizerState | None] = [None] * count
+
+    def cycle(self, shares: tuple[float, ...], report: Report) -> Iterator[tuple[float, Ensemble]]:
+        """The members after about each of these shares of the epochs, with the exact share."""
+        for start, stop in pairwise(sorted({0, *(round(share * self.epochs) for share in shares)})):
+            self.train(start, stop, report)
+            yield stop / self.epochs, Ensemble(self.model, self.params.copy(), self.backend)
+
+    def train(self, start: int, stop: int, report: Report) -> None:
+        """From one epoch of a cycle to another."""
+        engine = open_backend(self.backend, self.model)
+        optimizer = optimizer_between(start, stop, self.epochs, self.plan)
+        members = []
+        for own, data, key, state in zip(
+            self.params, self.subsets, self.keys, self.states, strict=True
+        ):
+            options = FitOptions(optimizer, stop - start, batch_size(data.size), self.plan.dropout)
+            members.append(options.member(engine, own, data, key, state))
+        first = members[0]
+        train_together(
+            members, lambda: report((start + first.epochs_done) / self.epochs, first.latest_loss)
+        )
+        for member in members:
+            member.raise_if_diverged()
+        self.states = [member.optimizer_state() for member in members]
+
+
+class Checkpoint(NamedTuple):
+    loss: float  # on rows that the members have not seen
+    share: float  # of its cycle
+    ensemble: Ensemble
+
+
+def may_go_on(cycles: list[list[Checkpoint]]) -> bool:
+    """Whether the last checkpoint is the best by a clear margin."""
+    *earlier, last = chain(*cycles)
+    if not earlier or not SOLVED < last.loss < min(each.loss for each in earlier):
+        return False
+    if len(cycles) > 1:
+        return last.loss < WORTH_A_CYCLE * cycles[-2][-1].loss
+    late = min(earlier, key=lambda each: abs(each.share - LATE))
+    return last.loss < STILL_FALLING * late.loss
 
 
 def unseen_loss(
@@ -117,30 +189,21 @@ def train_members(
     All members stop at the same checkpoint. If each chose by its own few rows, their out-of-fold
     errors would be too small, and so would the intervals.
     """
-    sizes = X.shape[1], *plan.hidden, len(task.prior)
-    activations = ("relu",) * len(plan.hidden) + ("identity",)
-    model = Model(sizes, activations, task.output, task.loss, True, FLOAT)
     fold = folds.stratified(task.y[:, 0], task.group, plan.folds, generator)
-    params = initial_params(model, task.prior, fold.max() + 1, generator)
-    subsets, keys = [], []
-    for number in range(len(params)):
-        unseen = fold == number
-        unseen[: plan.probes] |= (fold[: plan.probes] + 1) % len(params) == number
-        subsets.append(Data(X, task.y, task.weight, np.flatnonzero(~unseen).astype(np.int32)))
-        keys.append(int(generator.integers(2**63)))
+    trainer = Trainer(X, task, fold, plan, backend, generator)
+    cycles: list[list[Checkpoint]] = []
 
-    epochs = epoch_count(plan, subsets[0].size)
-    engine = open_backend(backend, model)
-    states: list[OptimizerState | None] = [None] * len(params)
-    checkpoints, losses = [], []
-    for start, stop in pairwise(sorted({0, *(round(share * epochs) for share in CHECKPOINTS)})):
-        optimizer = optimizer_between(start, stop, epochs, plan)
-        members = []
-        for own, data, key, state in zip(params, subsets, keys, states, strict=True):
-            options = FitOptions(optimizer, stop - start, batch_size(data.size), plan.dropout)
-            members.append(options.member(engine, own, data, key, state))
-        train_to_checkpoint(members, start, epochs, report)
-        states = [member.optimizer_state() for member in members]
-        checkpoints.append(Ensemble(model, params.copy(), backend))
-        losses.append(unseen_loss(checkpoints[-1], X, task, fold, holdout))
-    return checkpoints[np.argmin(losses)], fold
+    def report_cycle(share: float, loss: float) -> None:
+        left = (1 - CYCLE_SHARE) ** len(cycles)
+        is_last = len(cycles) + 1 == plan.most_cycles
+        report(1 - left + left * share * (1 if is_last else CYCLE_SHARE), loss)
+
+    while not cycles or (len(cycles) < plan.most_cycles and may_go_on(cycles)):
+        ensembles = trainer.cycle(LATER_CHECKPOINTS if cycles else CHECKPOINTS, report_cycle)
+        cycles.append(
+            [
+                Checkpoint(unseen_loss(ensemble, X, task, fold, holdout), share, ensemble)
+                for share, ensemble in ensembles
+            ]
+        )
+    return min(chain(*cycles), key=lambda each: each.loss).ensemble, fold

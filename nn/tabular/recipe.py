@@ -49,21 +49,43 @@ SPREAD = Training(
     l2=1e-4,
     weight_decay=0.1,
 )
+RIVAL = Training(
+    folds=6,
+    hidden=(),
+    steps=400,
+    fewest_epochs=2,
+    most_epochs=40,
+    rate=0.0,  # the style's
+    dropout=0.0,
+    l2=0.0,  # the style's
+    weight_decay=0.0,
+)
 PILOT_RAMPS, PILOT_LEVELS, PILOT_VARIANCE = 10, 32, 10.0
 PILOT_ALL_RAMPS, PILOT_RAMP_GAIN = 400, 1.4
 FREE_FEATURES = 8  # that may show no effect on their own, before the pilot turns them down
 FEWEST_RAMPS, LEVELS, VARIANCE = 3, 64, 6.0
 SPREAD_ROWS = 50_000  # from which the intervals are learnt
-PILOT_SHARE, SPREAD_SHARE = 0.12, 0.03  # of the progress bar
+PILOT_SHARE, RIVAL_SHARE, SPREAD_SHARE = 0.12, 0.04, 0.03  # of the progress bar
 LARGEST_ERROR = 20.0  # in mean errors: a larger one teaches the spread no more
+
+# Models without hidden layers are the nets' rivals: an additive one, and then a linear one.
+RIVAL_RAMPS, RIVAL_RAMP_GAIN, RIVAL_VARIANCE = (4, 0), 2.0, 10.0  # the ramps of each feature
+AMPLE_ROWS = 500  # for each feature and output; with more, nets learn whatever a rival does
+HOPELESS = 1.3  # a rival's loss over the nets', beyond which a still simpler one is not tried
+# A rival's loss over the nets', below which it wins. Nets gain more from being averaged.
+CLEAR_WIN = 0.88
 
 # A feature's gain is a power of its importance, times a power of the trust in that.
 IMPORTANCE_POWER, TRUST_POWER, LEAST_TRUST = 0.25, 0.75, 0.1
 
 # The members, at an effort of 1.
 FOLDS, STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 6, 700, 8, 80
+MOST_CYCLES = 3  # of so many steps, as long as the loss still falls clearly
 WIDTHS = {1: 48, 5: 64, 12: 96}  # from this many outputs on
 WEIGHT_DECAY = 0.1
+# For classes, the penalty grows with the features beyond so many, up to a factor. Among many, the
+# seed decides which idle ones a net uses to learn its rows by heart.
+NARROW, MOST_EXTRA_PENALTY = 20, 3.0
 DROPOUT = 0.2  # for a target that is all noise
 QUIET, MOST_EXTRA_TRAINING = 0.3, 1.7  # below this noise, members train up to this much longer
 
@@ -77,10 +99,30 @@ class Style(NamedTuple):
     rate: float
     penalty: float  # L2, relative to the pilot's loss over the number of rows
     least_noise: float  # that dropout allows for
+    rival_rate: float
+    rival_penalty: float
 
 
-CLASSES = Style(ramps=32, all_ramps=200, ramp_gain=1.4, rate=0.03, penalty=2.0, least_noise=QUIET)
-NUMBERS = Style(ramps=48, all_ramps=300, ramp_gain=2.0, rate=0.02, penalty=0.1, least_noise=0.0)
+CLASSES = Style(
+    ramps=32,
+    all_ramps=200,
+    ramp_gain=1.4,
+    rate=0.03,
+    penalty=2.0,
+    least_noise=QUIET,
+    rival_rate=0.1,
+    rival_penalty=0.3,
+)
+NUMBERS = Style(
+    ramps=48,
+    all_ramps=300,
+    ramp_gain=2.0,
+    rate=0.02,
+    penalty=0.1,
+    least_noise=0.0,
+    rival_rate=0.02,
+    rival_penalty=1.0,
+)
 
 
 class Validation(NamedTuple):
@@ -195,6 +237,9 @@ def training_from(findings: Findings, task: Task, style: Style, effort: float) -
     width = 16 * max(1, round(usual_width * growth / 16))
     extra = float(np.clip((QUIET / (findings.noise + 1e-9)) ** 0.5, 1, MOST_EXTRA_TRAINING))
     length = growth * extra
+    penalty = style.penalty
+    if targets.classifies(task):
+        penalty *= float(np.clip(len(findings.effects.harm) / NARROW, 1, MOST_EXTRA_PENALTY))
     return Training(
         folds=FOLDS,
         hidden=(width, width),
@@ -203,8 +248,9 @@ def training_from(findings: Findings, task: Task, style: Style, effort: float) -
         most_epochs=max(1, round(MOST_EPOCHS * length)),
         rate=style.rate,
         dropout=DROPOUT * max(findings.noise, style.least_noise),
-        l2=style.penalty * findings.loss / len(task.y),
+        l2=penalty * findings.loss / len(task.y),
         weight_decay=WEIGHT_DECAY,
+        most_cycles=MOST_CYCLES,
     )
 
 
@@ -237,6 +283,74 @@ def validated(predictor: NumberPredictor, validation: Validation, outputs: Array
     return intervals._replace(errors=ranked(errors / spreads, None))
 
 
+class Candidate(NamedTuple):
+    """Trained members, with what they were trained on."""
+
+    encoder: Encoder
+    X: Array
+    holdout: Holdout | None
+    plan: Training
+    ensemble: Ensemble
+    fold: Array
+    logits: Array  # of each row, out of fold
+    sharpness: float  # 1 for a regression
+    loss: float  # once calibrated, on the validation rows or else out of fold
+
+
+def train_candidate(
+    encoded: tuple[Encoder, Array],
+    task: Task,
+    plan: Training,
+    validation: Validation | None,
+    context: Context,
+) -> Candidate:
+    encoder, X = encoded
+    holdout = validation and Holdout(encoder.encode(validation.values), validation.task)
+    ensemble, fold = context.train(X, task, plan, holdout)
+    logits = ensemble.out_of_fold(X, fold)
+    judge, unseen = (holdout.task, ensemble.mean_logits(holdout.X)) if holdout else (task, logits)
+    sharpness = targets.sharpness(judge, unseen) if targets.classifies(task) else 1.0
+    loss = float(targets.mean_loss(judge, sharpness * unseen))
+    return Candidate(encoder, X, holdout, plan, ensemble, fold, logits, sharpness, loss)
+
+
+def best_candidate(
+    designer: Designer,
+    findings: Findings,
+    task: Task,
+    validation: Validation | None,
+    context: Context,
+) -> Candidate:
+    """The nets, unless a simpler model clearly beats them, as it may on many dense columns."""
+    style = CLASSES if targets.classifies(task) else NUMBERS
+    possible = designer.possible_ramps()
+    plan = training_from(findings, task, style, context.effort)
+    # A probe would leave the rest of its group in training.
+    if task.scale is not None and task.group is None and validation is None:
+        plan = plan._replace(probes=probe_count(len(task.y)))
+    encoded = designer.encode(wishes_from(findings, possible, style), VARIANCE)
+    done = 1 - RIVAL_SHARE * len(RIVAL_RAMPS)
+    best = train_candidate(encoded, task, plan, validation, context.part(0, done))
+
+    if len(task.y) > AMPLE_ROWS * len(possible) * len(task.prior):
+        return best
+    to_beat, hopeless = CLEAR_WIN * best.loss, HOPELESS * best.loss
+    l2 = style.rival_penalty * findings.loss / len(task.y)
+    plan = RIVAL._replace(rate=style.rival_rate, l2=l2)
+    for ramps in RIVAL_RAMPS:
+        alike = np.ones(len(possible))  # a pilot cannot rank many weak columns
+        wishes = Wishes(alike, ramps * alike, RIVAL_RAMP_GAIN, LEVELS)
+        encoded = designer.encode(wishes, RIVAL_VARIANCE)
+        part = context.part(done, done + RIVAL_SHARE)
+        rival = train_candidate(encoded, task, plan, validation, part)
+        if rival.loss < to_beat:
+            best, to_beat = rival, rival.loss
+        if rival.loss > hopeless or not possible.any():
+            break
+        done += RIVAL_SHARE
+    return best
+
+
 def finish(
     designer: Designer,
     findings: Findings,
@@ -245,15 +359,8 @@ def finish(
     context: Context,
 ) -> Fit:
     """Train the members on what the pilot found, and calibrate them."""
-    style = CLASSES if targets.classifies(task) else NUMBERS
-    encoder, X = designer.encode(wishes_from(findings, designer.possible_ramps(), style), VARIANCE)
-    plan = training_from(findings, task, style, context.effort)
-    # A probe would leave the rest of its group in training.
-    if task.scale is not None and task.group is None and validation is None:
-        plan = plan._replace(probes=probe_count(len(task.y)))
-    holdout = validation and Holdout(encoder.encode(validation.values), validation.task)
-    ensemble, fold = context.part(0, 1 - SPREAD_SHARE).train(X, task, plan, holdout)
-    logits = ensemble.out_of_fold(X, fold)
+    best = best_candidate(designer, findings, task, validation, context.part(0, 1 - SPREAD_SHARE))
+    encoder, X, holdout, plan, ensemble, fold, logits, sharpness, _ = best
 
     width = len(designer.values)
     owners = encoder.column_of_each_input(width)
@@ -261,8 +368,7 @@ def finish(
     importances = harm / (harm.sum() or 1.0)
 
     if task.scale is None:
-        unseen = (holdout.task, ensemble.mean_logits(holdout.X)) if holdout else (task, logits)
-        classifier = ClassPredictor(encoder, ensemble, targets.sharpness(*unseen))
+        classifier = ClassPredictor(encoder, ensemble, sharpness)
         return Fit(classifier, importances, classifier.combine(logits[None]))
 
     scatter = scatter_of(ensemble, X[: plan.probes], fold[: plan.probes])

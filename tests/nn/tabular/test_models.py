@@ -52,15 +52,15 @@ def test_out_of_fold_attributes_follow_the_given_rows(regressor, classifier):
 @pytest.mark.parametrize("confidence", [0.5, 1, 2])
 def test_probabilities_are_calibrated(monkeypatch, confidence):
     """Members are nearly calibrated as they come, so some are made too timid or too sure."""
-    honest_fit = recipe.fit
+    honest_training = recipe.train_members
 
-    def distorted_fit(*arguments, **keywords):
-        fit = honest_fit(*arguments, **keywords)
-        fit.ensemble.params[:, fit.ensemble.model.layers[-1].offset :] *= confidence
-        fit.logits[...] *= confidence
-        return fit
+    def distorted_training(X, task, plan, *arguments):
+        ensemble, fold = honest_training(X, task, plan, *arguments)
+        if plan is not recipe.PILOT:
+            ensemble.params[:, ensemble.model.layers[-1].offset :] *= confidence
+        return ensemble, fold
 
-    monkeypatch.setattr(recipe, "fit", distorted_fit)
+    monkeypatch.setattr(recipe, "train_members", distorted_training)
     draw = np.random.default_rng(0)
     X = draw.normal(size=(8000, 5))
     truth = expit(2 * X[:, 0] + X[:, 1] * X[:, 2])
