@@ -10,7 +10,7 @@ from numbann.kernels.operands import Data
 from numbann.training import levenberg_marquardt
 from numbann.training.driver import OptimizerState
 
-DEFAULT_ALPHA = 1e-4  # scikit-learn's, which here takes the estimated penalty as it is
+DEFAULT_ALPHA = 1e-4  # scikit-learn's, which here stands for a penalty that is set from the data
 
 
 class Lm(Stochastic):
@@ -21,8 +21,9 @@ class Lm(Stochastic):
         settings.batch_l2, settings.adaptive = 0.0, False
         if settings.watch == steps.LOSS:  # the method has its own rule, with a relative `tol`
             settings.patience = math.inf
-        strength = estimator.alpha / DEFAULT_ALPHA
-        options = levenberg_marquardt.Options(estimator.backend, strength, estimator.tol, patience)
+        settings.l2 = problem.alpha / self.member.data.total_weight
+        is_auto = estimator.alpha == DEFAULT_ALPHA
+        options = levenberg_marquardt.Options(estimator.backend, is_auto, estimator.tol, patience)
         self.member.make_trainer = options.trainer
 
     def _earlier_state(self) -> OptimizerState | None:

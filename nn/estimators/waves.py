@@ -31,14 +31,7 @@ class Task(NamedTuple):
     estimator: Any
     dataset: Dataset
     random_state: Any  # stands in for the estimator's own during the fit
-
-
-class Entrant(NamedTuple):
-    """A task in a wave. With neither of the others, it is a subclass with a `fit` of its own."""
-
-    task: Task
-    fitting: Fitting | None = None
-    error: Exception | None = None
+    fitting: Fitting | None = None  # once it is in a wave, unless it has a `fit` of its own
 
 
 def with_random_state(task: Task, call: Callable[[], Result]) -> Result:
@@ -49,58 +42,53 @@ def with_random_state(task: Task, call: Callable[[], Result]) -> Result:
         task.estimator.random_state = own
 
 
-def enrol(task: Task) -> Entrant:
+def enrol(task: Task) -> Task:
     if type(task.estimator).fit is not BaseMLP.fit:
-        return Entrant(task)
-    try:
-        fitting = with_random_state(task, lambda: prepare(task.estimator, task.dataset))
-    except Exception as error:
-        return Entrant(task, error=error)
+        return task
+    fitting = with_random_state(task, lambda: prepare(task.estimator, task.dataset))
     fitting.before.attributes["random_state"] = task.estimator.random_state
-    return Entrant(task, fitting)
+    return task._replace(fitting=fitting)
 
 
-def memory_needed(entrant: Entrant, datasets: set[Dataset]) -> int:
+def memory_needed(task: Task, datasets: set[Dataset]) -> int:
     """Bytes that the member adds to a wave that has these datasets. The first one is free."""
-    if entrant.fitting is None:
-        return WAVE_BYTES if entrant.error is None else MEMBER_BYTES
-    params, (X, y, *_) = entrant.fitting.problem.params, entrant.fitting.problem.data
+    if task.fitting is None:
+        return WAVE_BYTES
+    params, (X, y, *_) = task.fitting.problem.params, task.fitting.problem.data
     own = PARAMETER_COPIES * params.nbytes + y.nbytes + ROW_BYTES * len(y) + MEMBER_BYTES
-    if not datasets or entrant.task.dataset in datasets:
+    if not datasets or task.dataset in datasets:
         return own
     return own + int(X.values.nbytes + X.columns.nbytes if type(X) is Sparse else X.nbytes)
 
 
 def fit_in_waves(
-    tasks: Iterable[Task], finish: Callable[[Task, Exception | None], Result], strict: bool
+    tasks: Iterable[Task], finish: Callable[[Task, Exception | None], Result]
 ) -> Iterator[Result]:
     """Fit each task, and yield what `finish` makes of it and of its error, if any.
 
-    A task is taken only when its wave forms, and is not held after it. With `strict`, bad input
-    raises, and the members of its wave are as they were.
+    A task is taken only when its wave forms, and is not held after it. Bad input raises, and
+    the members of its wave are as they were.
     """
     tasks = iter(tasks)
-    while wave := next_wave(tasks, strict):
-        solve([entrant.fitting for entrant in wave if entrant.fitting])
+    while wave := next_wave(tasks):
+        solve([task.fitting for task in wave if task.fitting])
         while wave:
-            yield finish(wave[0].task, conclude(wave.pop(0)))
+            yield finish(wave[0], conclude(wave.pop(0)))
 
 
-def next_wave(tasks: Iterator[Task], strict: bool) -> list[Entrant]:
-    wave: list[Entrant] = []
+def next_wave(tasks: Iterator[Task]) -> list[Task]:
+    wave: list[Task] = []
     datasets: set[Dataset] = set()
     size = 0
     try:
         while size < WAVE_BYTES and (task := next(tasks, None)):
-            wave.append(entrant := enrol(task))
-            if strict and entrant.error:
-                raise entrant.error
-            size += memory_needed(entrant, datasets)
+            wave.append(enrol(task))
+            size += memory_needed(wave[-1], datasets)
             datasets.add(task.dataset)
     except BaseException:
-        for entrant in wave:
-            if entrant.fitting:
-                entrant.fitting.before.restore()
+        for task in wave:
+            if task.fitting:
+                task.fitting.before.restore()
         raise
     return wave
 
@@ -109,11 +97,11 @@ def solve(fittings: Sequence[Fitting]) -> None:
     solvers = [fitting.solver for fitting in fittings]
     try:
         together = [solver for solver in solvers if type(solver) is Stochastic]
-        train_together([solver.member for solver in together])
-        for solver in together:
-            solver.print_progress()
+        train_together([each.member for each in together])
         for solver in solvers:
-            if type(solver) is not Stochastic:
+            if type(solver) is Stochastic:
+                solver.print_progress()
+            else:
                 solver.solve()
     except BaseException:
         for fitting in fittings:
@@ -123,21 +111,20 @@ def solve(fittings: Sequence[Fitting]) -> None:
         fitting.record()
 
 
-def conclude(entrant: Entrant) -> Exception | None:
-    task, fitting, error = entrant
+def conclude(task: Task) -> Exception | None:
     try:
-        if fitting:
-            fitting.judge()
-        elif error is None:
+        if task.fitting:
+            task.fitting.judge()
+        else:
             X, y, extras = task.dataset.X, task.dataset.y, task.dataset.extras._asdict()
             given = {name: value for name, value in extras.items() if value is not None}
             with_random_state(task, lambda: task.estimator.fit(X, y, **given))
     except Exception as failure:
         return failure
-    return error
+    return None
 
 
-def in_shards(
+def in_shares(
     work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], n_jobs: int | None
 ) -> list[Result]:
     """`work(items)`, with the items dealt out to joblib's workers if there are several."""
@@ -146,8 +133,8 @@ def in_shards(
         return work(items)
     calls = (delayed(with_warnings)(work, items[k::workers]) for k in range(workers))
     results: list[Any] = [None] * len(items)
-    for k, (shard, messages) in enumerate(Parallel(workers)(calls)):
-        results[k::workers] = shard
+    for k, (share, messages) in enumerate(Parallel(workers)(calls)):
+        results[k::workers] = share
         for message in messages:
             warnings.warn(message, stacklevel=3)
     return results

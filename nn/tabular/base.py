@@ -7,26 +7,20 @@ from typing import Any, ClassVar, Self
 
 import numba
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from numbann.checks import arguments
 from numbann.checks.arrays import row_weights
-from numbann.checks.frames import (
-    find,
-    listing,
-    names_of,
-    refuse_duplicates,
-    take,
-    text_labels,
-)
+from numbann.checks.frames import Columns, names_of, refuse_duplicates
 from numbann.files import storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.model import Array, Model
 from numbann.progress import Monitor
-from numbann.tabular import columns, labels, predictors, recipe, rows
+from numbann.tabular import columns, inference, labels, predictors, recipe, rows
 from numbann.tabular.cells import CATEGORY
-from numbann.tabular.columns import Column, Reader
+from numbann.tabular.columns import Reader
 from numbann.tabular.groups import Key
 from numbann.tabular.predictors import Predictor
 from numbann.tabular.targets import Task, relative_weights
@@ -34,7 +28,7 @@ from numbann.tabular.vectors import group_indices, target_vector
 
 MOST_EFFORT = 1000.0
 NEW = "new_groups_"  # before the names of the second predictor's parts
-PARTS = ["tabular", "importances", "out_of_fold", *predictors.PARTS]
+PARTS = ["tabular", "columns", "importances", "out_of_fold", *predictors.PARTS]
 PARTS += [NEW + name for name in ["key", *predictors.PARTS]]
 
 Answer = Callable[[Any, Array], Array]  # from a predictor and values, with one entry for each row
@@ -53,6 +47,8 @@ PARAMETERS = """
 
     Attributes
     ----------
+    columns_ : DataFrame
+        For each column: its `kind`, its `spelling`, and why it is `unused`, if it is.
     feature_importances_ : array
         For each column, its share of the growth in out-of-fold loss when columns are shuffled.
     feature_names_in_ : array
@@ -78,28 +74,17 @@ class Intake:
 
     def __init__(self, names: list[str] | None, reader: Reader) -> None:
         self.names, self.reader = names, reader
-        self.labels = names or [str(k) for k in range(len(reader.columns))]
-
-    def select(self, table: Any, owner: str) -> Any:
-        """The model's columns, in its order: by label, or by position if either side has none."""
-        given, needed = text_labels(table), self.labels
-        if given == needed:
-            return table
-        positions, missing = find(needed, given, "X")
-        if not missing:
-            return take(table, positions)
-        if self.names is not None and names_of(table) is not None:
-            raise ValueError(f"X is missing columns that the model needs: {listing(missing)}")
-        if table.shape[1] != len(needed):
-            raise ValueError(
-                f"X has {table.shape[1]} features, but {owner} is expecting {len(needed)} features "
-                "as input."
-            )
-        return table
+        self.match = Columns(names, len(reader.columns)).select
 
     def read(self, X: Any, owner: str) -> Array:
         """Columns x rows."""
-        return self.reader.read(self.select(columns.as_table(X), owner))
+        table, needed = self.match(columns.as_table(X)), len(self.reader.columns)
+        if table.shape[1] != needed:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {owner} is expecting {needed} features "
+                "as input."
+            )
+        return self.reader.read(table)
 
 
 class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
@@ -196,7 +181,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         context = recipe.Context(backend, arguments.generator(self.random_state), monitor, effort)
         names, count = names_of(table), len(table)
         refuse_duplicates(names or (), "X")
-        categorical = columns.categorical_positions(self.categorical_features, table)
+        categorical = inference.categorical_positions(self.categorical_features, table)
         y = target_vector(y, count)
         given = np.ones(count) if sample_weight is None else row_weights(sample_weight, count)
         y, weight = self._read_targets(y, given / given.max())
@@ -205,7 +190,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError("X has only 1 sample that counts, and fitting needs at least 2")
         group = None if groups is None else group_indices(groups, count, counted)
 
-        found, values = columns.learn_columns(table, categorical, counted)
+        found, values = inference.learn_columns(table, categorical, counted)
         self._intake = Intake(names, Reader(found))
         source, row_weight, place = rows.arrange(
             rows.Given(values, y[counted], given[counted], weight[counted], group),
@@ -239,6 +224,16 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         self.feature_importances_, self.n_features_in_ = importances, len(importances)
         if self._intake.names is not None:
             self.feature_names_in_ = np.array(self._intake.names, object)
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """How each column was read, or why it is unused."""
+        check_is_fitted(self)
+        found, encoders = self._intake.reader.columns, [self._predictor.encoder]
+        if self._new_groups is not None:
+            encoders.append(self._new_groups.predictor.encoder)
+        used = [each.column_of_each_input(len(found))[each.gain != 0] for each in encoders]
+        return columns.report(found, self._intake.names, np.concatenate(used))
 
     def _for_each_row(self, X: Any, answer: Answer) -> Array:
         """A chunk at a time, so that the inputs and the logits take little memory."""
@@ -280,7 +275,6 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         facts |= own_facts | {
             "class": self._file_class,
             "names": self._intake.names,
-            "columns": [[column.kind, column.levels] for column in self._intake.reader.columns],
         }
         arrays |= own_arrays | {"importances": self.feature_importances_}
         if self._new_groups is not None:
@@ -289,11 +283,13 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
             facts["new_groups"]["network"] = storage.describe(predictor.ensemble.model)
             facts["new_groups"]["key"] = key.columns.tolist()
             arrays |= {NEW + name: each for name, each in (its_arrays | {"key": key.known}).items()}
-        return {"tabular": facts, **arrays}
+        stored = columns.plain_columns(self._intake.reader.columns)
+        return {"tabular": facts, "columns": stored, **arrays}
 
     def _adopt_parts(self, model: Model, parts: Mapping[str, Any]) -> None:
         facts = parts["tabular"]
-        reader = Reader([Column(kind, levels) for kind, levels in facts["columns"]])
+        stored = parts["columns"] if "columns" in parts else facts["columns"]  # in older files
+        reader = Reader(list(map(columns.column_from, stored)))
         self._intake, self._new_groups = Intake(facts["names"], reader), None
         restore, width = self._predictor_class.from_parts, len(reader.columns)
         self._predictor = restore(model, facts, parts, width, self.backend)

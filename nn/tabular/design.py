@@ -9,7 +9,7 @@ import numpy as np
 from numbann.kernels.model import Array
 from numbann.tabular import folds, statistics, targets
 from numbann.tabular.cells import CATEGORY, DATE
-from numbann.tabular.columns import UNSEEN, Column
+from numbann.tabular.columns import Column
 from numbann.tabular.encoding import (
     FARTHEST,
     LEVEL,
@@ -20,6 +20,7 @@ from numbann.tabular.encoding import (
     Encoder,
     calendar,
 )
+from numbann.tabular.levels import UNSEEN
 from numbann.tabular.statistics import LevelMeans, Levels
 from numbann.tabular.targets import Task
 
@@ -206,9 +207,10 @@ class Designer:
     def correct(self, residuals: Array) -> None:
         """Add the mean residual at each value of a column, wherever that foretells other rows'.
 
-        This finds the numbers that are really names, such as a shop's.
+        This finds the numbers that are really names, such as a shop's, and the days of the year
+        that are holidays.
         """
-        for column, values in enumerate(self.values):
+        for column, values in enumerate([*self.values, *calendar(self.values[self.dates])]):
             survey, known = self.features[column], None
             if not FEW_LEVELS < len(survey.counts) < survey.counts.sum() / 2 and not (
                 isinstance(survey, Number) and may_be_names(survey, values)
@@ -230,7 +232,7 @@ class Designer:
     def columns_of_names(self) -> set[int]:
         """The categories, and the numbers that `correct` has found to act as such."""
         categories = {k for k, each in enumerate(self.features) if isinstance(each, Category)}
-        return categories | set(self.coded)
+        return categories | {k for k in self.coded if k < len(self.values)}  # no part of a date
 
     def _encoder(self, inputs: list[Input]) -> Encoder:
         """With means of 0."""

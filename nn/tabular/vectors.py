@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from numbann.checks.frames import labels_of
+from numbann.checks.frames import is_frame, labels_of
 from numbann.kernels.model import Array
-from numbann.tabular.columns import is_frame
 
 
 def as_vector(given: Any) -> Array:

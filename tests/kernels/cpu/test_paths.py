@@ -47,7 +47,7 @@ def test_reading_x_in_place_changes_no_bit(units, bias, dtype):
 
 
 def test_x_that_is_read_in_place_is_still_checked():
-    net, _, X, *_ = problem("cpu", [603, 2, 3], 50, dtype="float32")
+    net, _, X, *_ = problem("cpu", [603, 8, 3], 50, dtype="float32")
     assert forward_job(net.model, X, 1).plan.affine_in_place
     net.weights[0][-1] = 0
     for bad in (np.nan, np.inf):
@@ -147,8 +147,8 @@ def test_extreme_logits_on_many_rows(outputs):
     [
         ([40, 1], "relu", 700),  # members share the tiles of a narrow first layer
         ([200, 3, 5], "relu", 77),
-        ([33, 40, 2], "identity", 300),  # ... also of one that folding made
-        ([33, 512, 3], "tanh", 600),  # a W whose rows would share cache sets is copied
+        ([33, 40, 2], "identity", 300),  # ... also of one that merging made
+        ([33, 512, 3], "tanh", 600),  # a W whose rows share cache sets
         ([300, 290, 100], "relu", 13),  # wide layers fill the lanes better than these rows
     ],
 )
