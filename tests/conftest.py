@@ -12,7 +12,15 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture
-def backend(request):
+def never_congested(monkeypatch):
+    """Other tests run beside this one. On a busy machine, short jobs would stay on one thread."""
+    from numbann.kernels.cpu.host import threads
+
+    monkeypatch.setattr(threads.congestion, "holds_back", lambda work: False)
+
+
+@pytest.fixture
+def backend(request, never_congested):
     return request.config.getoption("--backend")
 
 

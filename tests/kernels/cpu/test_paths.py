@@ -11,6 +11,8 @@ from numbann.kernels.cpu.host.jobs import forward_job
 from numbann.kernels.formulas import HEADS
 from tests.problems import DTYPES, assert_close, problem
 
+pytestmark = pytest.mark.usefixtures("never_congested")
+
 LAYOUTS = {
     "fortran": np.asfortranarray,
     "other dtype": lambda X: X.astype("float32" if X.dtype == "float64" else "float64"),

@@ -21,6 +21,8 @@ layers = pytest.mark.parametrize("layer", ["omp", "workqueue"])
 
 def digests(script, layer, threads=2):
     start = "import numba\nfrom tests.workload import digest\n"
+    start += "from numbann.kernels.cpu.host.threads import congestion\n"
+    start += "congestion.holds_back = lambda work: False\n"  # as `never_congested` does
     end = "\nprint(numba.threading_layer())"
     environment = {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": threads}
     *found, used = python("-c", start + script + end, timeout=300, **environment).split()
