@@ -191,7 +191,6 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         group = None if groups is None else group_indices(groups, count, counted)
 
         found, values = inference.learn_columns(table, categorical, counted)
-        self._intake = Intake(names, Reader(found))
         source, row_weight, place = rows.arrange(
             rows.Given(values, y[counted], given[counted], weight[counted], group),
             is_category=np.array([column.kind == CATEGORY for column in found]),
@@ -200,6 +199,10 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         values = values.take(source, axis=1)
         task = self._task(y[counted[source]], relative_weights(row_weight))
         task = task._replace(group=None if group is None else group[source])
+        found = [
+            inference.with_novelty(*each, task.group) for each in zip(found, values, strict=True)
+        ]
+        self._intake = Intake(names, Reader(found))
         fit = recipe.fit(found, values, task, self._validation(*held_out, task), context)
         self._predictor, self._new_groups = fit.predictor, fit.new_groups
         self._describe_columns(fit.importances)

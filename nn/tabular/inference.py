@@ -5,6 +5,7 @@ tried, and the one that reads the most wins. A column that none reads is a categ
 """
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -62,11 +63,6 @@ class Cells:
     def counts(self) -> Array:
         """The number of rows of each cell that is not missing."""
         return np.bincount(self.rows + 1)[1:]  # a missing value has the index -1
-
-    @cached_property
-    def novelty(self) -> float:
-        """The share of the values that occur only once: the chance that the next is new."""
-        return float(np.count_nonzero(self.counts == 1) / max(self.counts.sum(), 1))
 
     @cached_property
     def sample(self) -> list[Any]:
@@ -190,7 +186,7 @@ def about_mixture(column: Cells, trials: dict[Spelling, Reading]) -> str:
     """The warning for a category that is mostly quantities or dates, but not in one spelling."""
     is_stray = np.array([trial.is_stray for trial in trials.values()])
     best = is_stray[is_stray.sum(axis=1).argmin()]
-    is_quantity = ~is_stray.all(axis=0) | list(map(is_beyond_reading, column.texts))
+    is_quantity = ~is_stray.all(axis=0) | np.array(list(map(is_beyond_reading, column.texts)))
     is_code = np.array([bool(CODE.fullmatch(text)) for text in column.texts])
     only_codes = np.mean(is_quantity & ~is_code) <= STRAY_SHARE  # such as the numbers of tickets
     if is_quantity.mean() <= 0.5 or only_codes or not best.any():
@@ -202,13 +198,38 @@ def about_mixture(column: Cells, trials: dict[Spelling, Reading]) -> str:
     )
 
 
+def novelty(codes: Array, group: Array | None = None) -> float:
+    """The chance that a new row's level is unseen: the share of rows whose level is unique.
+
+    If rows come in groups, it is the share of rows whose level only one group has.
+    """
+    if group is None:
+        owners = np.bincount(codes)
+    else:
+        groups = group.max(initial=0) + 1
+        owners = np.bincount(np.unique(codes * groups + group) // groups)
+    return float(np.bincount(codes)[owners == 1].sum() / max(len(codes), 1))
+
+
+def with_novelty(column: Column, values: Array, group: Array | None) -> Column:
+    """`values` are those of the rows to train on, in which copies have become one row."""
+    vocabulary = column.spelling
+    if not isinstance(vocabulary, Vocabulary) or column.unused:
+        return column
+    is_present = values != vocabulary.read(None)
+    share = novelty(
+        values[is_present].astype(np.intp), None if group is None else group[is_present]
+    )
+    return Column(replace(vocabulary, novelty=share))
+
+
 def learn_category(column: Cells) -> Learnt:
     names = list(map(levels.name_of, column.distinct))
     known = set(names)
     if len(known - {""}) == np.count_nonzero(column.rows >= 0) >= FEWEST_IDS:
         only_gaps = Column(Vocabulary([""]), "no value repeats")
         return Learnt(only_gaps, np.where(column.rows < 0, 0.0, UNSEEN))
-    vocabulary = Vocabulary(sorted(known), column.novelty)
+    vocabulary = Vocabulary(sorted(known))
     codes = np.fromiter(map(vocabulary.codes.get, names), float)
     return Learnt(Column(vocabulary), codes[column.rows])
 
@@ -234,7 +255,7 @@ def learn_column(values: Any, is_category: bool) -> Learnt:
             warnings = strays, about_doubt(column, readings)
             return Learnt(Column(spelling), reading.numbers[column.rows], warnings)
     category = learn_category(column)
-    if trials and column.novelty > HARDLY_RECUR:
+    if trials and novelty(column.rows[column.rows >= 0]) > HARDLY_RECUR:
         return category._replace(warnings=(about_mixture(column, trials),))
     return category
 

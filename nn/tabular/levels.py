@@ -80,7 +80,7 @@ class Vocabulary:
     kind: ClassVar[str] = cells.CATEGORY
 
     levels: list[str]  # sorted
-    novelty: float = 1.0  # the share of the training values that occurred only once
+    novelty: float = 1.0  # the chance that a new row's level is unseen
     by_meaning: bool = True  # False in models that were stored before levels were matched so
 
     def describe(self) -> str:

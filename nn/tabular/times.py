@@ -24,7 +24,7 @@ DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 YEAR, LONG_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>\d{4})"
 MARK, SPACE = r" ?[-/.年月년월] ?", r"[-/., ]*"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
-CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?|\d\d? ?[ap]m"
+CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?|\d\d? ?[ap]\.?m\.?"
 ZONE = r"(?:z|utc|[a-z]{2,3}t)? ?(?P<zone>[-+][\d:]+)?"  # names such as CST are ambiguous
 TIME = rf"[.日일]?(?:(?: ?[-,] | |t|:| at )(?P<clock>{CLOCK}) ?{ZONE})?"
 IN_ANY_ORDER = rf"(?P<first>\d\d?){MARK}(?P<second>\d\d?){MARK}{YEAR}"
@@ -95,7 +95,7 @@ class Dates:
         try:
             return date_seconds(datetime.fromisoformat(text))
         except ValueError:
-            text = cells.tidy(text).replace(".m.", "m")  # a.m. and p.m.
+            text = cells.tidy(text)
         return math.nan if text in cells.GAPS else date_seconds(pd.Timestamp(self.rewrite(text)))
 
     def rewrite(self, text: str) -> str:
@@ -115,7 +115,8 @@ class Dates:
             written = date(int(year), int(month), int(day)).isoformat()
         else:
             written = f"{day} {month} {year}"
-        return f"{written} {part['clock']}{part['zone']}".rstrip()
+        clock = part["clock"].replace(".m", "m").rstrip(".")  # from a.m. to am
+        return f"{written} {clock}{part['zone']}".rstrip()
 
     def in_order(self, first: str, second: str, last: str) -> tuple[str, str, str]:
         """The day, the month and the year."""

@@ -32,6 +32,7 @@ def frame(cells):
 def learn(table, categorical=()):
     """A reader that has been through a file, and the training values of the first column."""
     found, values = inference.learn_columns(table, set(categorical), np.arange(len(table)))
+    found[0] = inference.with_novelty(found[0], values[0], None)
     stored = json.loads(json.dumps(columns.plain_columns(found)))
     return columns.Reader(list(map(columns.column_from, stored))), values[0]
 
@@ -337,6 +338,15 @@ def test_no_warning_for_levels_that_hardly_recur():
     reader.read(frame(["new"]))  # one row in ten has a new level
     with pytest.warns(UserWarning, match="50 of its 50 rows"):
         reader.read(frame(["new"] * 50))
+
+
+def test_no_warning_for_the_ids_of_new_groups_or_of_copied_rows():
+    X, y = mixed(200)
+    X, later = (X.assign(id=[f"{word} {k // 5}" for k in range(200)]) for word in ("old", "new"))
+    TabularRegressor(random_state=0, effort=0.1).fit(X, y, groups=X["id"]).predict(later)
+    twice = np.arange(200).repeat(2)
+    X = X.assign(id=[f"old {k}" for k in range(200)])
+    TabularRegressor(random_state=0, effort=0.1).fit(X.iloc[twice], y[twice]).predict(later)
 
 
 def test_a_date_has_the_same_day_of_the_year_in_every_year():
