@@ -191,7 +191,7 @@ def as_name(label: Any) -> str:
 
 
 def text_labels(X: Any) -> list[str]:
-    return list(map(as_name, labels_of(X)))
+    return [label if type(label) is str else as_name(label) for label in labels_of(X)]
 
 
 def names_of(X: Any) -> list[str] | None:
