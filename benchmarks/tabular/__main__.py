@@ -5,7 +5,7 @@ python -m benchmarks.tabular [held-out | tuning | NAME ...]
 
 import sys
 import warnings
-from statistics import geometric_mean, median
+from statistics import geometric_mean, mean, median
 from time import perf_counter, sleep
 from timeit import repeat
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from benchmarks.tabular import models, tables
 GROUPS = {"held-out": tables.HELD_OUT, "tuning": tables.TUNING}
 PAUSE_SECONDS = 0.2  # for the last library's threads to stop spinning
 OURS, REFERENCE = "numbann", "CatBoost"
+SEEDS = 0, 1  # of our model, whose results are averaged; the trees vary little
 
 
 class Result(NamedTuple):
@@ -27,19 +28,25 @@ class Result(NamedTuple):
     coverage: float | None  # of the 90% intervals
 
 
-def measure(name, data):
+def measure_once(name, data, **settings):
     X, X_test = data.X, data.X_test
     if name == REFERENCE:
         X, X_test = map(models.without_missing_text, (X, X_test))
     sleep(PAUSE_SECONDS)
     start = perf_counter()
-    predict = models.MODELS[name](X, data.y, data.classify)
+    predict = models.MODELS[name](X, data.y, data.classify, **settings)
     seconds, row, coverage = perf_counter() - start, X_test.iloc[[0]], None
     if name == OURS and not data.classify:
-        low, high = predict.__self__.predict_interval(X_test, 0.9).T
-        coverage = np.mean((low <= data.y_test) & (data.y_test <= high))
+        coverage = tables.coverage(predict.__self__, X_test, data.y_test)
     row_seconds = median(repeat(lambda: predict(row), number=1, repeat=21))
     return Result(tables.error(data, predict(X_test)), seconds, row_seconds, coverage)
+
+
+def measure(name, data):
+    if name != OURS:
+        return measure_once(name, data)
+    results = [measure_once(name, data, seed=seed) for seed in SEEDS]
+    return Result(*(None if None in each else mean(each) for each in zip(*results, strict=True)))
 
 
 def warm_up():
@@ -81,12 +88,14 @@ def print_tables(names):
 
 
 def print_summary(results):
-    print_header("Against CatBoost", "Error", "Worst error", "Speed of fit", "Speed on one row")
+    titles = "Error", "Median error", "Worst error", "Speed of fit", "Speed on one row"
+    print_header("Against CatBoost", *titles)
     for name in models.MODELS:
         ratios = [np.divide(each[name][:3], each[REFERENCE][:3]) for each in results]
         errors, fits, rows = zip(*ratios, strict=True)
         speeds = (f"{1 / geometric_mean(times):.1f}×" for times in (fits, rows))
-        print_row(name, f"{geometric_mean(errors):.3f}", f"{max(errors):.3f}", *speeds)
+        summaries = (f"{summary(errors):.3f}" for summary in (geometric_mean, median, max))
+        print_row(name, *summaries, *speeds)
 
 
 def main(words):

@@ -39,9 +39,9 @@ def as_categories(X, most=None):
     return prepare
 
 
-def ours(X, y, classify):
+def ours(X, y, classify, seed):
     kind = TabularClassifier if classify else TabularRegressor
-    model = kind(random_state=0, n_jobs=THREADS, progress=False).fit(X, y)
+    model = kind(random_state=seed, n_jobs=THREADS, progress=False).fit(X, y)
     return model.predict_proba if classify else model.predict
 
 

@@ -145,3 +145,9 @@ def error(data, predicted):
         of_truth = np.take_along_axis(predicted, data.y_test[:, None], axis=1)
         return float(-np.log(of_truth.clip(1e-7)).mean())
     return float(np.sqrt(np.mean((predicted - data.y_test) ** 2)))
+
+
+def coverage(model, X, y):
+    """Of a regressor's 90% intervals."""
+    low, high = model.predict_interval(X, 0.9).T
+    return float(np.mean((low <= y) & (y <= high)))

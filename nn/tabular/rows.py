@@ -23,6 +23,10 @@ FEW_VALUES = 20  # so few profiles, or values of a column, may be all that there
 MIXED_SHARE = 0.1  # of the repeated profiles; if more have several targets, repeats are chance
 COMMON_TARGET = 0.02  # a share of the rows; a rarer number hardly recurs by chance
 FULL_GRID = 0.5  # if this share of the possible profiles occurs, they must recur by chance
+# Among mostly single rows, one that recurs this often, and makes this share of the table, is a
+# default such as that of the idle accounts. Nobody oversamples a single row so much.
+DEFAULT_COUNT, DEFAULT_SHARE = 50, 0.02
+LARGEST_COUNT = 2**40  # millions of them still add up to an int64
 MOST_OBSERVATIONS = 100_000  # beyond this many, a training row stands for several
 FEWEST_PIECES = 12  # that a count is still cut into then, so that every fold gets some
 
@@ -107,6 +111,8 @@ def observations(rows: Distinct, is_category: Array, are_classes: bool) -> Array
     if not are_classes:
         target, sizes = codes_and_counts(rows.target)
         by_chance &= sizes[target] > max(1, COMMON_TARGET * len(target))
+    if np.median(counts) == 1:
+        by_chance |= counts > max(DEFAULT_COUNT, DEFAULT_SHARE * counts.sum())
     return np.where(by_chance, counts, 1)
 
 
@@ -124,7 +130,7 @@ def counts_of(merged: Array, sample_weight: Array, profiles: int) -> Array:
     """
     repeats = np.bincount(merged)
     is_summary = repeats.max() == 1 or profiles <= FEW_VALUES
-    are_whole = sample_weight.max() < 2**32 and not (sample_weight % 1).any()
+    are_whole = sample_weight.max() < LARGEST_COUNT and not (sample_weight % 1).any()
     if is_summary and are_whole:
         return np.bincount(merged, sample_weight).astype(np.int64)
     return repeats

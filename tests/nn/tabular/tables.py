@@ -50,3 +50,9 @@ def respelt(X):
     """With levels that differ from those of `spelt` in their spelling alone."""
     codes = X["code"].str.lstrip("0").str.lower()
     return X.assign(grade=X["grade"].str.upper().replace("NONE", None), code=codes)
+
+
+def coverage(model, X, y):
+    """Of the 90% intervals."""
+    low, high = model.predict_interval(X, 0.9).T
+    return np.mean((low <= y) & (y <= high))
