@@ -19,7 +19,9 @@ FEWEST_VALUES = 10  # of a column from which the search for a key starts
 MOST_STARTS = 30  # columns from which it starts, those with the most values first
 MOST_STEPS = 3  # in which a search adds a column to its key
 MOST_PAIRS = 1000  # of rows, which show what stays the same within a group
-GROUPED_SHARE = 0.5  # of the rows, which must have another row in their group
+# The share of the rows that must have another in their group. If more are alone, the out-of-fold
+# loss already counts many new groups.
+GROUPED_SHARE = 0.7
 # Two rows of a group agree in a column: 0 as often as any two rows, and 1 always.
 RELATED, CONSTANT = 0.1, 0.95
 VARYING = 0.9  # a column in which any two rows agree more often than this tells no groups apart
