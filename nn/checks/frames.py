@@ -157,6 +157,15 @@ def rows_of(table: Any) -> Any:
     return table.rows() if is_frame(table) else table.tolist()
 
 
+def take_rows(values: Any, rows: Any) -> Any:
+    """A copy of these rows, in the same kind of container. `rows` are indices."""
+    if isinstance(values, list | tuple):
+        return [values[row] for row in rows]
+    if is_pandas(values) or type(values).__module__.startswith("pyarrow"):
+        return values.take(rows)
+    return None if values is None else values[rows]
+
+
 def row_chunks(table: Any, size: int) -> Iterator[Any]:
     """Consecutive rows by position. Without `iloc`, pandas 2 slices a float index by label."""
     rows = getattr(table, "iloc", table)

@@ -5,16 +5,8 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from numbann.checks.frames import take_rows
 from numbann.estimators.problem import Dataset, Extras
-
-
-def take_rows(values: Any, rows: Any) -> Any:
-    """A copy of these rows, in the same kind of container. `rows` are indices."""
-    if isinstance(values, list | tuple):
-        return [values[row] for row in rows]
-    if hasattr(values, "iloc") or type(values).__module__.startswith("pyarrow"):
-        return values.take(rows)
-    return None if values is None else values[rows]
 
 
 def unseeded(steps: Pipeline) -> list[str]:

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state, indexable
 
 from numbann.estimators.base import BaseMLP
 from numbann.estimators.fitting import Snapshot
-from numbann.estimators.folds import take_rows
+from numbann.checks.frames import take_rows
 from numbann.estimators.problem import Dataset, Extras
 from numbann.estimators.waves import SEEDS, Task, fit_in_waves, in_shares
 

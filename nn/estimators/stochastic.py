@@ -121,7 +121,8 @@ class Stochastic:
             by_loss = estimator.early_stopping_metric == "loss" or model.loss in ROBUST_LOSSES
             settings.watch = steps.VALIDATION_LOSS if by_loss else steps.VALIDATION_SCORE
             if model.classifies and not by_loss:
-                settings.guess_score = guess_accuracy(validation) + SCORE_ROUNDING
+                to_beat = guess_accuracy(validation) + SCORE_ROUNDING
+                settings.guess_score = to_beat if to_beat < 1 else -math.inf  # as with one class
         if validation is not None and not model.classifies:
             error_weights, settings.score_base = r2_terms(validation)
             if estimator.early_stopping and not settings.score_base:  # R² says nothing

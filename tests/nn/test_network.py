@@ -9,7 +9,7 @@ import pytest
 
 from numbann import SGD, Adam, Network
 from numbann.kernels.cpu.host import jobs, launcher
-from numbann.training import train
+from numbann.training.driver import train
 from tests.problems import assert_close, problem
 
 
