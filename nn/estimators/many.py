@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import check_random_state, indexable
 
+from numbann.checks.frames import take_rows
 from numbann.estimators.base import BaseMLP
 from numbann.estimators.fitting import Snapshot
-from numbann.checks.frames import take_rows
 from numbann.estimators.problem import Dataset, Extras
 from numbann.estimators.waves import SEEDS, Task, fit_in_waves, in_shares
 
