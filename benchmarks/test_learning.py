@@ -345,6 +345,13 @@ def add_scaled(out, a, scale, b):
 
 
 @fast
+def accumulate(total, scale, b):
+    """Given the same array twice, `add_scaled` would fall back on its scalar loop."""
+    for k in range(total.size):
+        total.flat[k] += scale * b.flat[k]
+
+
+@fast
 def ode_gradient(net, start, observed):
     """Of half the squared distance from the `observed` states, summed over the steps."""
     path, middles = np.empty((ODE_STEPS + 1, *start.shape), f32), np.empty_like(observed)
@@ -356,14 +363,14 @@ def ode_gradient(net, start, observed):
     gradient, d_inputs = out = np.empty_like(total), np.empty_like(start)
     d_middle = np.empty_like(start)
     for step in range(ODE_STEPS - 1, -1, -1):
-        add_scaled(d_state, d_state, f32(1), path[step + 1])
-        add_scaled(d_state, d_state, f32(-1), observed[step])
+        accumulate(d_state, f32(1), path[step + 1])
+        accumulate(d_state, f32(-1), observed[step])
         net.backward(middles[step], d_state, None, (gradient, d_middle))  # both lack a factor DT
-        add_scaled(total, total, DT, gradient)
+        accumulate(total, DT, gradient)
         net.backward(path[step], d_middle, None, out)
-        add_scaled(total, total, DT * HALF_DT, gradient)
-        add_scaled(d_state, d_state, DT, d_middle)
-        add_scaled(d_state, d_state, DT * HALF_DT, d_inputs)
+        accumulate(total, DT * HALF_DT, gradient)
+        accumulate(d_state, DT, d_middle)
+        accumulate(d_state, DT * HALF_DT, d_inputs)
     return total
 
 
