@@ -2,21 +2,18 @@
 
 import math
 import warnings
-from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import ThreadpoolController
 
 from numbann.estimators.problem import Problem
 from numbann.kernels.model import Array
+from numbann.training.cholesky import one_blas_thread
 
 # SciPy's default: it also stops once a step lowers the loss by no more than this share.
 FTOL = 1e7 * math.ulp(1.0)
-
-thread_pools = cache(ThreadpoolController)
 
 
 class Lbfgs:
@@ -55,8 +52,7 @@ class Lbfgs:
             "gtol": estimator.tol,
             "ftol": min(estimator.tol, FTOL),
         }
-        # BLAS threads would spin against the kernels', and make the bits depend on their number.
-        with thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        with one_blas_thread, np.errstate(all="ignore"):
             start = params.astype(np.float64)
             result = minimize(
                 objective, start, method="L-BFGS-B", jac=True, callback=keep, options=options

@@ -4,8 +4,8 @@ The rule itself is in `kernels/betting.py`. The choices here change only a searc
 """
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,13 @@ from numbann.kernels.interface import Backend
 from numbann.kernels.model import Array, Model
 from numbann.kernels.operands import Data, Draws, Matrix
 from numbann.kernels.reference import maths
+from numbann.kernels.reference.passes import chunks, weighted
 
 FEWEST_ROWS = 128  # with fewer, the first look at a candidate has read most of them
 SLICE_WORK = 2e8  # multiply-adds that outlast the Python around a slice
 BET_COST = 400  # multiply-adds that take as long as the bet on one row
+PREPARING_COST = 5000  # ... and as drawing or splitting one row in NumPy
+SPLITTING_GAIN = 20  # splitting rows saves about one part in this many of scoring all in full
 FIRST_SLICE = 4  # candidates at least, which show how far apart the losses are
 # A round reads a limited number of rows, so that its time has a bound. Most candidates need one.
 FIRST_ROUND, ROUND_GROWTH = 4096, 8
@@ -40,72 +43,87 @@ def round_sizes(rows: int) -> list[int]:
     return [min(size, rows) for size in sizes]
 
 
+def random_order(population: int, size: int) -> Array:
+    """Different numbers below `population`: `size` of them, or all, or a few fewer."""
+    if population <= ROUND_GROWTH * size:
+        return generator.choice(population, min(size, population), replace=False)
+    # `choice` would take memory for the whole population.
+    return generator.permutation(np.unique(generator.integers(population, size=size)))
+
+
+def likely_losses(model: Model, data: Data) -> Iterator[Array]:
+    """The rows' weighted losses, a chunk at a time. A z of 0 stands for a candidate's."""
+    z = np.zeros((model.sizes[-1], 1))
+    for rows in chunks(data.size, model.target_columns):
+        losses = 1.0 if model.classifies else maths.loss(model, z, data.y[rows].T)
+        yield weighted(np.asarray(losses), None if data.weight is None else data.weight[rows])
+
+
 @np.errstate(all="ignore")
-def count_parts(model: Model, data: Data) -> Array | None:
-    """Into how many equal parts to split each row, or None to leave the rows whole.
+def split_rows(model: Model, data: Data) -> tuple[Array, Array] | None:
+    """The row of each part, and for each row the weight of a part. None leaves the rows whole.
 
     An outlier or a large weight gives every candidate a high loss, and such spread slows the bets.
-    Parts have the same total, and vary far less. The loss of a z of 0 stands for a candidate's.
+    Equal parts of such a row have the same total, and vary far less.
     """
     if data.size <= FIRST_ROUND or (model.classifies and data.weight is None):
         return None
-    likely: Any = 1
-    if not model.classifies:
-        likely = maths.loss(model, np.zeros((model.sizes[-1], 1), model.dtype), data.y.T)
-    if data.weight is not None:
-        likely = np.where(data.weight > 0, likely * data.weight, 0)
-    mean = likely.mean(dtype=np.float64)
+    mean = sum(losses.sum(dtype=np.float64) for losses in likely_losses(model, data)) / data.size
     if not 0 < mean < np.inf:
         return None
-    counts: Array = np.rint(likely * (PARTS_PER_ROW / mean)).astype(np.int64)
+    extra = (np.rint(losses / mean * PARTS_PER_ROW) for losses in likely_losses(model, data))
+    counts = np.concatenate([each.astype(np.uint32) for each in extra])
     counts += 1 if data.weight is None else data.weight > 0
-    return counts
+    owners = np.arange(data.size, dtype=np.int32).repeat(counts)
+    weight = 1 if data.weight is None else data.weight
+    return owners, np.divide(weight, counts.clip(1), dtype=model.dtype)
 
 
 class Screen:
     """Follows one search through its slices. `cost` is that of scoring a candidate in full."""
 
-    def __init__(self, backend: Backend, data: Data, cost: int) -> None:
-        self.backend, self.data = backend, data
-        self.slowdown = 1 + BET_COST * data.size / cost  # of a row, by betting on it
+    def __init__(self, backend: Backend, data: Data, cost: int, candidates: int) -> None:
+        self.backend, self.data, self.cost, self.candidates = backend, data, cost, candidates
         self.applies = (
             backend.can_screen and backend.model.head.never_negative and data.size >= FEWEST_ROWS
         )
-        self.cheap_candidates = max(1, int(SLICE_WORK / cost))
         self.bar, self.pays = math.inf, False
         self.total_weight = data.total_weight
         self.samples: dict[int, RowSample] = {}  # by their sizes
 
     def largest_slice(self, done: int) -> float:
-        """A slice has only the earlier ones to beat, and about `size / done` candidates do."""
+        """The bar stands still during a slice, so a long one has more candidates that pass it.
+
+        Of `factor * done` candidates, about `factor` beat the best of the first `done`.
+        """
         if not self.applies:
             return math.inf
-        return done * self.cheap_candidates if done else max(FIRST_SLICE, self.cheap_candidates)
+        factor = max(1, int(SLICE_WORK / self.cost))
+        return factor * done if done else max(FIRST_SLICE, factor)
+
+    def repays(self, candidates: int, rows: int) -> bool:
+        """Whether scoring these candidates in full is more work than preparing so many rows."""
+        return candidates * self.cost > rows * PREPARING_COST
 
     @cached_property
-    def parts(self) -> tuple[Array | None, Array | None]:
-        """The row of each part, if rows are split, and for each row the weight of a part."""
-        weight, counts = self.data.weight, count_parts(self.backend.model, self.data)
-        if counts is None:
-            return None, weight
-        of_part = np.divide(
-            1 if weight is None else weight, counts.clip(1), dtype=self.data.y.dtype
-        )
-        return np.arange(len(counts), dtype=np.int32).repeat(counts), of_part
+    def parts(self) -> tuple[Array, Array] | None:
+        is_worth_it = self.repays(self.candidates // SPLITTING_GAIN, self.data.size)
+        return split_rows(self.backend.model, self.data) if is_worth_it else None
 
     def draw_sample(self, size: int) -> RowSample:
+        if self.parts is None:
+            rows = random_order(self.data.size, size).astype(np.int32)
+            return RowSample(rows, self.data.size, self.data.weight)
         owners, weight = self.parts
-        population = self.data.size if owners is None else len(owners)
-        picks = generator.choice(population, min(size, population), replace=False)
-        rows = picks.astype(np.int32) if owners is None else owners[picks]
-        return RowSample(rows, population, weight)
+        return RowSample(owners[random_order(len(owners), size)], len(owners), weight)
 
     def survivors(self, candidates: Matrix | Draws) -> tuple[Matrix | Draws, Array]:
         """Those that may be below the bar, and their positions."""
         positions = np.arange(len(candidates))
         sizes = round_sizes(self.data.size) if self.pays else []
         for size in sizes:
-            if not len(candidates):
+            is_ready = size == sizes[0] or size in self.samples
+            if not len(candidates) or not (is_ready or self.repays(len(candidates), size)):
                 break
             if size not in self.samples:
                 self.samples[size] = self.draw_sample(size)
@@ -122,6 +140,7 @@ class Screen:
         if self.applies and self.bar < math.inf:
             # A row multiplies the wealth by less than its loss over the bar. So a candidate this
             # close to the bar would take at least half as long to drop as to score in full.
-            least_gap = 2 * self.slowdown * math.log(1 / betting.RISK) / self.data.size
+            slowdown = 1 + BET_COST * self.data.size / self.cost
+            least_gap = 2 * slowdown * math.log(1 / betting.RISK) / self.data.size
             close = self.bar * (1 + least_gap)
             self.pays = bool(2 * np.count_nonzero(losses <= close) <= candidates)

@@ -119,7 +119,7 @@ def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first:
         found = contenders(backend, candidates, 0, loss)
         yield total, Improvements(found + first, loss[found], accuracy[found])
         return
-    screen, pace, start = Screen(backend, data, cost), Pace(cost, LARGEST_SLICE), 0
+    screen, pace, start = Screen(backend, data, cost, total), Pace(cost, LARGEST_SLICE), 0
     while start < total:
         pace.most = int(min(LARGEST_SLICE, screen.largest_slice(start)))
         stop = min(total, start + pace.size)

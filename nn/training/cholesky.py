@@ -1,6 +1,6 @@
 """LAPACK's Cholesky factorisation. SciPy is imported on use, since that outlasts most fits."""
 
-from contextlib import AbstractContextManager
+import threading
 from functools import cache
 from typing import Any
 
@@ -17,9 +17,29 @@ def thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """More would spin against the kernels' threads, and make the bits depend on their number."""
-    return thread_pools().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+class OneBlasThread:
+    """More would spin against the kernels' threads, and make the bits depend on their number.
+
+    The limit is the whole process's, so the first Python thread sets it and the last lifts it.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit = thread_pools().limit(limits=1, user_api="blas")
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.restore_original_limits()
+
+
+one_blas_thread = OneBlasThread()
 
 
 class Cholesky:

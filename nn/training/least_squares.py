@@ -13,6 +13,7 @@ from numbann.kernels.reference.train import gather
 SLICE_WORK = 2e9  # multiply-adds of J.T @ J, which take a core about 50 ms
 FEWEST_RESIDUALS = 1024  # with fewer, adding a slice's matrix to the sum outlasts making it
 FEWEST_ROWS, MOST_ROWS = 32, 8192  # enough to fill the SIMD lanes; few enough to copy
+SPREAD_ROWS, SPREAD_VALUES = 2048, 2**20
 
 
 def slice_rows(model: Model) -> int:
@@ -31,17 +32,23 @@ class LeastSquares:
     def __init__(self, backend: Backend, data: Data) -> None:
         self.backend, self.data, self.matrix = backend, data, as_matrix(data.X)
         self.slice_rows = slice_rows(backend.model)
-        self.whole = self.read(0) if data.size <= self.slice_rows else None
+        self.whole = self.read(slice(None)) if data.size <= self.slice_rows else None
 
-    def read(self, start: int) -> Data:
-        """The slice from this row on, dense and in float64."""
-        X, y, weight = gather(self.data, self.matrix, slice(start, start + self.slice_rows))
+    def read(self, rows: slice | Array) -> Data:
+        """These rows, dense and in float64."""
+        X, y, weight = gather(self.data, self.matrix, rows)
         X = clear_weightless(X if isinstance(X, np.ndarray) else X.toarray(), weight)
         weight = None if weight is None else np.asarray(weight, np.float64)
         return Data(np.ascontiguousarray(X, np.float64), np.asarray(y, np.float64), weight)
 
     def slice_at(self, start: int) -> Data:
-        return self.read(start) if self.whole is None else self.whole
+        return self.whole or self.read(slice(start, start + self.slice_rows))
+
+    def spread_rows(self) -> Data:
+        """Rows from all over the data, few enough to copy."""
+        most = min(SPREAD_ROWS, SPREAD_VALUES // self.backend.model.sizes[0])
+        count = min(most, self.data.size)
+        return self.read(np.arange(count) * self.data.size // count)
 
     def slices(self) -> Iterator[Data]:
         return map(self.slice_at, range(0, self.data.size, self.slice_rows))

@@ -22,7 +22,7 @@ from numbann.kernels.model import Array, Model
 from numbann.kernels.run import Run
 from numbann.kernels.steps import DIVERGED, STALLED, accept_step, batch_rows, validation_budget
 from numbann.training.cholesky import Cholesky, one_blas_thread
-from numbann.training.evidence import Evidence
+from numbann.training.evidence import Evidence, revive
 from numbann.training.least_squares import LeastSquares
 
 MOST_PARAMS = 8192  # its three matrices then take 1.5 GiB, and one factorisation takes seconds
@@ -91,7 +91,7 @@ class Iteration:
         self.damping, self.penalty = np.nan_to_num(run.moments[:, 0], posinf=0).tolist()
         self.evidence = None
         if options.estimates_penalty:
-            self.evidence = Evidence(model, self.training.count_residuals())
+            self.evidence = Evidence(model, self.training)
         else:  # `l2` goes with the mean loss
             self.penalty = run.settings.l2 * run.data.total_weight
 
@@ -180,6 +180,8 @@ class Iteration:
         self.params = end.params
         if self.evidence is not None:
             self.penalty = self.evidence.update(self.penalty, end.params, end.loss, self.cholesky)
+            if self.evidence.underfits and revive(self.run.model, self.params):
+                self.damping = self.penalty = self.stalls = 0  # as at the start
 
     def end_epoch(self) -> None:
         """Take the step, and give its result to the run."""
@@ -216,9 +218,10 @@ class Iteration:
 class LevenbergMarquardtTrainer(Trainer):
     def __init__(self, runs: Sequence[Run], options: Options) -> None:
         super().__init__(runs)
-        self.iterations = [Iteration(run, options) for run in runs]
+        with one_blas_thread, np.errstate(all="ignore"):
+            self.iterations = [Iteration(run, options) for run in runs]
 
     def advance(self, rows: int) -> None:
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with one_blas_thread, np.errstate(all="ignore"):
             for iteration in self.iterations:
                 iteration.advance(rows)

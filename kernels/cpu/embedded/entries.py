@@ -124,7 +124,7 @@ def room_for_rows(X: Operand) -> int:
 
 @by_address
 def room_for_result(out: Operand, X: Operand, params: Reals, n_values: int) -> int:
-    """For keeping it apart until the arguments have been read, unless it can go straight out."""
+    """Values for a packed copy of `out`, or 0 if it is packed and overlaps no argument."""
     overlaps = may_overlap(out, X) or may_overlap(out, packed(params, 1, 1, n_values))
     return 0 if is_packed(out, params) and not overlaps else size_of(out)
 
@@ -217,7 +217,7 @@ def backward_one(
     values, last, outputs = as_reals(memory), plan.layers[plan.depth - 1].outputs, plan.n_outputs
     delta = values + (plan.n_values + last)
     forward_with_slopes(plan, params, row_of(x), values)
-    if plan.output:  # whose routine has the rows in the lanes
+    if plan.output:  # the output function's routine takes a line for each unit, so copy to those
         z, y, weight = values + plan.z, values + plan.y, values + plan.weight
         read_row(y, plan.head_stride, row_of(d_outputs), outputs)
         for unit in range(outputs):

@@ -29,6 +29,7 @@ from numbann.kernels.cpu.host.layouts import (
     WIDEST_VECTOR,
     Use,
     ceil_div,
+    fuses_last_two,
     is_narrow,
     line_stride,
     round_up,
@@ -136,7 +137,10 @@ def segmented(model: Model, purpose: int, X: Matrix, readers: int) -> tuple[Plan
     # Rows that would fit one block are still halved if they are work for two threads.
     in_one_go = ceil_div(rows, 2) if segments > 2 and rows >= 4 else rows
     use = Use(purpose, in_one_go, nonzeros is not None, 0 if purpose == FEW_OUTPUTS else rows)
-    if readers == 1 and purpose != FEW_OUTPUTS and is_in_c_order(X, model.dtype):
+    has_own_first = purpose == FEW_OUTPUTS or (
+        len(layers) == 2 and fuses_last_two(model, layers, use)
+    )
+    if readers == 1 and not has_own_first and is_in_c_order(X, model.dtype):
         use = use._replace(
             in_place=is_quicker_in_place(layers[0], model.dtype, math.prod(X.shape[:-1]))
         )
@@ -244,7 +248,10 @@ def evaluate_job(model: Model, X: Matrix, candidates: int, draws: bool) -> Evalu
 def screen_job(
     model: Model, X: Matrix, candidates: int, draws: bool, sampled_rows: int, population: int
 ) -> ScreenJob:
-    """It merges as `evaluate_job` does, so a row has the same z. Its work is the most it can be."""
+    """The plan is `evaluate_job`'s, so both kernels give a row the same z.
+
+    The work is counted as if no candidate were dropped.
+    """
     plan, work, _ = segmented(model, SCORES, X, LEAST_SHARING)  # so that X is not read in place
     work = candidates * (work * sampled_rows // X.shape[0] + draws * NOISE_COST * model.n_params)
     fields = grouped(model, plan, X, candidates, draws, candidates // tasks_wanted(work))

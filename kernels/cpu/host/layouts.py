@@ -136,8 +136,11 @@ def has_rows_in_lanes(model: Model, layers: Sequence[Layer], use: Use) -> bool:
 
 
 def fuses_last_two(model: Model, layers: Sequence[Layer], use: Use) -> bool:
-    """Whether the last hidden layer stays in registers."""
-    if use.differentiates or use.in_place or len(layers) < 2:
+    """Whether the last hidden layer stays in registers.
+
+    A loss's bits depend on this, so it must not depend on how many candidates are scored together.
+    """
+    if use.differentiates or len(layers) < 2:
         return False
     hidden, last = layers[-2:]
     is_small = hidden.fan_in < NARROW_INPUTS and last.fan_out <= MOST_OUTPUTS

@@ -228,8 +228,8 @@ def bet_on_losses(
 ) -> tuple[Double, Double]:
     """Multiply the wealth under each stake by its gains. Returns the summed loss and all wealth.
 
-    The padding bets too, on a loss of 0, which can only lower the wealth. So can an underflow. A
-    candidate that can win is far less likely to overflow the gains than to be dropped.
+    The padding bets too, on a loss of 0, and gains can underflow. Both only lower the wealth. Gains
+    overflow only beyond 1e38, which those of a candidate that can win reach with a chance of 1e-38.
     """
     kind, lanes, rules = logits.z.kind, logits.z.lanes, over(logits.z.kind, betting)
     total, per_loss = Tally(logits), (constant(1, DOUBLE) / break_even).to(kind)

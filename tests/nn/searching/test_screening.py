@@ -22,6 +22,7 @@ def seeded_and_eager(monkeypatch):
     """Even small searches screen, in orders that repeat."""
     monkeypatch.setattr(screening, "generator", np.random.default_rng(0))
     monkeypatch.setattr(screening, "SLICE_WORK", 1)
+    monkeypatch.setattr(screening, "PREPARING_COST", 0)
 
 
 @pytest.fixture
@@ -122,6 +123,20 @@ def test_losses_that_are_all_rounding():
     assert_as_in_full(net, candidates, X, np.where(X[:, 0] > 0, 1, 2))
 
 
+def test_targets_whose_squares_are_subnormal():
+    net, _, X, *_ = problem("cpu", [4, 8, 1], 6000, output="identity", dtype="float64")
+    assert_as_in_full(net, net.sample(100), X, X[:, 0] * 1e-158)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("sizes", [[100, 16, 16, 2], [30, 24, 2], [300, 9, 2]], ids=str)
+def test_a_lone_survivor_has_the_bits_that_it_has_among_others(sizes, dtype):
+    net, _, X, y, _ = problem("cpu", sizes, 3000, dtype=dtype)
+    candidates = net.sample(8)
+    alone = [net.evaluate(each[None], X, y).loss[0] for each in candidates]
+    np.testing.assert_array_equal(alone, net.evaluate(candidates, X, y).loss)
+
+
 def test_a_candidate_that_cannot_win_sets_no_bar():
     net, _, X, y, _ = problem("cpu", [4, 60, 60, 2], 700)
     candidates = net.sample(300, Uniform(-1, 1), random_state=0)
@@ -137,7 +152,7 @@ def share_dropped(losses, bar, risk, trials=1000):
     net, candidate = absolute_net(1), np.ones((1, 1), np.float32)
     y = np.roll(losses, 1)  # by which long tables' rows are split, here to no use
     data = arrays.dataset(net._backend, (y + losses)[:, None], y, None)
-    screen = screening.Screen(net._backend, data, 1)
+    screen = screening.Screen(net._backend, data, cost=10**9, candidates=1000)
     total, dropped = betting.highest_total(net.model, bar, len(losses)), 0
     for _ in range(trials):
         sample = screen.draw_sample(screening.FIRST_ROUND)
@@ -188,3 +203,15 @@ def test_x_is_not_copied():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
+
+
+def test_few_candidates_on_a_long_table_take_little_memory(monkeypatch):
+    monkeypatch.undo()
+    net, _, X, y, _ = problem("cpu", [4, 8, 1], 1_000_000, output="identity")
+    y = y.astype(np.float32)
+    net.search(X, y, n_candidates=12, random_state=0)  # compiles
+    tracemalloc.start()
+    net.search(X, y, n_candidates=12, random_state=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2

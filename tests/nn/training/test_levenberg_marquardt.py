@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from numbann import Adam, LevenbergMarquardt, Network
-from numbann.training import least_squares, levenberg_marquardt
+from numbann.training import cholesky, least_squares, levenberg_marquardt
 from tests.problems import DTYPES, python
 
 AUTO = LevenbergMarquardt()
@@ -276,3 +276,44 @@ def test_a_bad_l2_is_refused(l2):
 def test_a_pickle_names_only_the_package():
     assert b"optimizers" not in pickle.dumps(AUTO)
     assert pickle.loads(pickle.dumps(LevenbergMarquardt(0.5))) == LevenbergMarquardt(l2=0.5)
+
+
+def relative_error(net, X, y):
+    return np.sqrt(np.mean((net.predict(X) - y) ** 2)) / y.std()
+
+
+def tanh_net(sizes, seed):
+    return Network(sizes, "tanh", "identity", dtype="float64", random_state=seed)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_shape_that_looks_like_noise_at_first_is_learnt(seed):
+    X, X_test = np.random.default_rng(0).uniform(-1.7, 1.7, (2, 400, 2))
+    y, y_test = (2 * np.sin(6 * each[:, 0]) * np.sin(3 * each[:, 1]) for each in (X, X_test))
+    (net := tanh_net([2, 40, 1], seed)).fit(X, y, optimizer=LevenbergMarquardt())
+    assert relative_error(net, X_test, y_test) < 0.1
+
+
+@pytest.mark.parametrize("sizes", [[2, 16, 1], [2, 8, 8, 1]], ids=str)
+def test_a_net_that_noise_has_flattened_learns_again(sizes):
+    rng, net = np.random.default_rng(0), tanh_net(sizes, 0)
+    X = rng.uniform(-1.7, 1.7, (400, 2))
+    net.fit(X, rng.normal(size=400), optimizer=LevenbergMarquardt())
+    assert np.abs(net.weights[0]).max() < 1e-3
+    net.fit(X, y := np.sin(3 * X[:, 0]) * X[:, 1], optimizer=LevenbergMarquardt())
+    assert relative_error(net, X, y) < 0.01
+
+
+def test_fits_that_overlap_give_blas_its_threads_back():
+    def counts():
+        return [
+            each["num_threads"] for each in cholesky.thread_pools().select(user_api="blas").info()
+        ]
+
+    with cholesky.thread_pools().limit(limits=2, user_api="blas"):
+        before = counts()
+        cholesky.one_blas_thread.__enter__()
+        with cholesky.one_blas_thread:
+            cholesky.one_blas_thread.__exit__()  # the first to start ends first
+            assert set(counts()) == {1}
+        assert counts() == before
