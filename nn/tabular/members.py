@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -28,8 +29,10 @@ CHECKED_ROWS = 30_000  # whose out-of-fold loss chooses among the checkpoints
 # Members train in cycles, in each of which the rate rises and falls.
 LATER_CHECKPOINTS = 0.6, 1.0  # a later cycle is hardly ever at its best before its end
 STILL_FALLING = 0.9  # the first cycle's last loss over that at LATE, below which another follows
-LATE = 0.6
+EARLY, LATE = 0.2, 0.6  # as shares of a cycle
 WORTH_A_CYCLE = 0.85  # a later cycle's last loss over the one before, below which another follows
+OVERFITTED = 1.08  # a loss over the best, beyond which a cycle ends in its second half
+AVERAGED = 3  # the most checkpoints in a row whose parameters are averaged
 SOLVED = 1e-4  # a loss that is not worth lowering, of a target whose variance is 1
 CYCLE_SHARE = 0.7  # of what is left of the progress bar, since more cycles may follow
 
@@ -50,6 +53,7 @@ class Training(NamedTuple):
     weight_decay: float
     probes: int = 0  # the first rows, which the member after their own leaves out too
     most_cycles: int = 1
+    refines: bool = False  # whether to end an overfitted cycle, and to try means of checkpoints
 
 
 class Holdout(NamedTuple):
@@ -165,6 +169,24 @@ def may_go_on(cycles: list[list[Checkpoint]]) -> bool:
     return last.loss < STILL_FALLING * late.loss
 
 
+def is_overfitted(cycle: list[Checkpoint]) -> bool:
+    """Whether the loss has risen so far above that of an early checkpoint that it cannot return."""
+    best, last = min(cycle, key=lambda each: each.loss), cycle[-1]
+    return last.share > 1 / 2 and best.share <= EARLY and last.loss > OVERFITTED * best.loss
+
+
+def means_around(cycle: list[Checkpoint], best: Checkpoint) -> Iterator[Ensemble]:
+    """The mean parameters of each short run of checkpoints that includes the best.
+
+    An early checkpoint is from a time of large steps, whose noise a mean removes.
+    """
+    position = [each is best for each in cycle].index(True)
+    for length in range(2, AVERAGED + 1):
+        for start in range(max(0, position - length + 1), min(position, len(cycle) - length) + 1):
+            run = [each.ensemble.params for each in cycle[start : start + length]]
+            yield replace(best.ensemble, params=np.mean(run, axis=0))
+
+
 def unseen_loss(
     ensemble: Ensemble, X: Array, task: Task, fold: Array, holdout: Holdout | None
 ) -> float:
@@ -198,12 +220,20 @@ def train_members(
         is_last = len(cycles) + 1 == plan.most_cycles
         report(1 - left + left * share * (1 if is_last else CYCLE_SHARE), loss)
 
+    def loss_of(ensemble: Ensemble) -> float:
+        return unseen_loss(ensemble, X, task, fold, holdout)
+
     while not cycles or (len(cycles) < plan.most_cycles and may_go_on(cycles)):
-        ensembles = trainer.cycle(LATER_CHECKPOINTS if cycles else CHECKPOINTS, report_cycle)
-        cycles.append(
-            [
-                Checkpoint(unseen_loss(ensemble, X, task, fold, holdout), share, ensemble)
-                for share, ensemble in ensembles
-            ]
-        )
-    return min(chain(*cycles), key=lambda each: each.loss).ensemble, fold
+        cycle: list[Checkpoint] = []
+        shares = LATER_CHECKPOINTS if cycles else CHECKPOINTS
+        for share, ensemble in trainer.cycle(shares, report_cycle):
+            cycle.append(Checkpoint(loss_of(ensemble), share, ensemble))
+            if plan.refines and is_overfitted(cycle):
+                break
+        cycles.append(cycle)
+
+    best = min(chain(*cycles), key=lambda each: each.loss)
+    if plan.refines and any(each is best for each in cycles[0]):
+        means = [Checkpoint(loss_of(each), 1.0, each) for each in means_around(cycles[0], best)]
+        best = min([best, *means], key=lambda each: each.loss)
+    return best.ensemble, fold

@@ -251,6 +251,7 @@ def training_from(findings: Findings, task: Task, style: Style, effort: float) -
         l2=penalty * findings.loss / len(task.y),
         weight_decay=WEIGHT_DECAY,
         most_cycles=MOST_CYCLES,
+        refines=True,
     )
 
 
