@@ -82,7 +82,7 @@ TUNING = {
     "drug": numbers("nlme/Remifentanil", "conc"),
     "fuel": numbers("ggplot2/mpg", "hwy", "cty"),
 }
-# These had a part in one choice: after "delays", large tables with little noise got more epochs.
+# docs/tabular.md names the few choices in which these had a part.
 HELD_OUT = {
     "telecom": classes("modeldata/wa_churn", "churn"),
     "lending": classes("modeldata/lending_club", "Class"),
