@@ -81,7 +81,7 @@ def without_copying(counts: Array, target: Array, are_classes: bool) -> Array:
     typical = np.array([np.median(counts[classes == each]) for each in range(len(sizes))])
     # By chance, the class that has the most profiles would also be the one that repeats most.
     oversampling = np.maximum(typical / typical[sizes.argmax()], 1)
-    return np.maximum(np.round(counts / oversampling[classes]), 1).astype(np.int64)
+    return np.asarray(np.maximum(np.round(counts / oversampling[classes]), 1), np.int64)
 
 
 class Distinct(NamedTuple):
