@@ -168,7 +168,8 @@ class Category:
         for means in self.means:
             yield lookup(feature, gain * MEAN_GAIN, means)
         if len(counts) > wishes.levels:
-            logs = np.log(np.append(1, counts))
+            # An unseen level counts as the rarest one: the nets know no smaller count.
+            logs = np.log(np.append(counts.min(), counts))
             deviation = np.sqrt(np.cov(logs[1:], fweights=counts, ddof=0))
             yield Input(LOOKUP, feature, gain * COUNT_GAIN / (deviation + 0.5), entries=logs)
 

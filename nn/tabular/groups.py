@@ -19,9 +19,9 @@ FEWEST_VALUES = 10  # of a column from which the search for a key starts
 MOST_STARTS = 30  # columns from which it starts, those with the most values first
 MOST_STEPS = 3  # in which a search adds a column to its key
 MOST_PAIRS = 1000  # of rows, which show what stays the same within a group
-# The share of the rows that must have another in their group. If more are alone, the out-of-fold
-# loss already counts many new groups.
-GROUPED_SHARE = 0.7
+# The share of the rows that must have another in their group. Among many lone rows, a short key
+# may be a coincidence, so it needs more.
+GROUPED_SHARE, SHORT_KEY_SHARE, SHORT_KEY = 0.5, 0.7, 3
 # Two rows of a group agree in a column: 0 as often as any two rows, and 1 always.
 RELATED, CONSTANT = 0.1, 0.95
 VARYING = 0.9  # a column in which any two rows agree more often than this tells no groups apart
@@ -61,8 +61,8 @@ def group_by(values: Array) -> Array:
     return np.asarray(pd.factorize(fingerprints(values))[0])
 
 
-def mostly_grouped(group: Array) -> bool:
-    return bool(np.mean(np.bincount(group)[group] > 1) >= GROUPED_SHARE)
+def grouped_share(group: Array) -> float:
+    return float(np.mean(np.bincount(group)[group] > 1))
 
 
 def agreement(values: Array, first: Array, second: Array) -> Array:
@@ -88,7 +88,7 @@ def grow_key(values: Array, start: int, chance: Array) -> list[int]:
     key = [start]
     for _ in range(MOST_STEPS + 1):
         group = group_by(values[key])
-        if not mostly_grouped(group):
+        if grouped_share(group) < GROUPED_SHARE:
             break
         gained = agreement(values, *pairs_within(group)) - chance
         kappa = np.where(chance < VARYING, gained / (1 - np.minimum(chance, VARYING)), 0)
@@ -132,7 +132,8 @@ def find_hidden(values: Array, signals: Array, names: Collection[int]) -> Hidden
         if not key or (len(key) == 1 and start not in names):
             continue
         group = group_by(values[key])
-        if group.max() + 1 < fewest_groups or not mostly_grouped(group):
+        least_share = SHORT_KEY_SHARE if len(key) <= SHORT_KEY else GROUPED_SHARE
+        if group.max() + 1 < fewest_groups or grouped_share(group) < least_share:
             continue
         alike = likeness(group, signals)
         if alike > LEAST_LIKENESS and (len(key), alike) > best:

@@ -133,6 +133,17 @@ def test_undeclared_groups_serve_both_known_and_new_ones(tmp_path):
         assert_allclose(each.predict_proba(both), expected, atol=1e-6)
 
 
+def test_a_new_level_is_not_taken_for_one_far_rarer_than_any_known():
+    draw = np.random.default_rng(0)
+    school = np.repeat(np.arange(100), draw.integers(30, 50, 100))
+    y = np.bincount(school)[school] / 15 + draw.normal(size=len(school))
+    model = TabularRegressor(random_state=0).fit(
+        pd.DataFrame({"school": pd.Categorical(school)}), y
+    )
+    new = model.predict(pd.DataFrame({"school": [100]}))
+    assert 1.7 < new[0] < 3.3  # the known schools' means are from 2 to 3.3
+
+
 def test_intervals_hold_for_new_undeclared_groups():
     model = TabularRegressor(random_state=0).fit(*visits(200)[:2])
     assert 0.85 < coverage(model, *visits(500, seed=1)[:2]) < 0.96
