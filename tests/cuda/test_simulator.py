@@ -5,11 +5,14 @@ import pytest
 from tests.problems import python
 
 PYTEST = "-m", "pytest", "-q", "-p", "no:cacheprovider", "--backend", "cuda", "--scale", "tiny"
-NOT_FOR_CUDA = "--ignore=tests/agreement/test_loss_functions.py"
+NOT_FOR_CUDA = [
+    "--ignore=tests/agreement/test_loss_functions.py",
+    "--ignore=tests/agreement/test_gauss_newton.py",
+]
 
 
 def simulate(*arguments):
-    printed = python(*PYTEST, NOT_FOR_CUDA, *arguments, NUMBA_ENABLE_CUDASIM=1)
+    printed = python(*PYTEST, *NOT_FOR_CUDA, *arguments, NUMBA_ENABLE_CUDASIM=1)
     summary = printed.splitlines()[-1]
     assert "passed" in summary
     assert "skipped" not in summary

@@ -34,7 +34,7 @@ def test_validation_counts_towards_a_slice(host_backend, loss, monkeypatch):
     def one_slice(kind, runs, *_, **__):
         train(kind, runs, after_slice=lambda: True)
 
-    monkeypatch.setattr("numbann.training.train", one_slice)
+    monkeypatch.setattr("numbann.training.fit.train", one_slice)
     history = net.fit(X[:50], y[:50], loss=loss, epochs=200, validation=(X, y))
     assert 0 < len(history.loss) < 100
 

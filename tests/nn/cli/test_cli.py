@@ -117,9 +117,9 @@ def run_bench(monkeypatch, capsys):
             raise BackendUnavailableError("no GPU.\nInstall a driver.")
         return open_backend(name, model)
 
-    def run(command):
+    def run(line):
         try:
-            status = command.main(command.split())
+            status = command.main(line.split())
         except SystemExit as stop:
             status = stop.code
         return status, *capsys.readouterr()
