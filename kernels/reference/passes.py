@@ -12,6 +12,7 @@ from numbann.kernels.operands import Matrix, Sparse
 from numbann.kernels.reference import maths
 
 CHUNK = 2**17  # values in a layer's output: few enough to stay in cache
+MOST_ROWS = 2**15  # in a chunk: BLAS may add them one by one, which rounds more as they grow
 
 
 def as_matrix(X: Matrix) -> Any:
@@ -30,7 +31,7 @@ def chunks(total: int, width: int, least: int = 1) -> Iterator[slice]:
 
 
 def row_chunks(model: Model, rows: int) -> Iterator[slice]:
-    return chunks(rows, max(model.sizes[1:]), least=256)
+    return chunks(rows, max(*model.sizes[1:], CHUNK // MOST_ROWS), least=256)
 
 
 def affine(model: Model, params: Array, layer: Layer, x: Any) -> Array:
