@@ -8,7 +8,8 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import FrameType, TracebackType
+from typing import Any
 
 Handler = Callable[[int, FrameType | None], object]
 
@@ -58,3 +59,32 @@ def deliver_ctrl_c() -> None:
     handler = current_handler()
     if isinstance(handler, Hold):
         handler.deliver()
+
+
+class NumbaTypeAttribute:
+    """A cached `_numba_type_` whose first reading can take Ctrl-C.
+
+    Numba reads that attribute from C, which drops any error, and after an error once more from
+    Python. So a Ctrl-C that was dropped is raised again. Once the value is cached, no Python code
+    runs in which one could be dropped.
+    """
+
+    def __init__(self, find: Callable[[Any], Any]) -> None:
+        self.find = find
+        self.raised: list[tuple[KeyboardInterrupt, TracebackType | None]] = []
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        if self.raised and threading.current_thread() is threading.main_thread():
+            last, traceback = self.raised.pop()
+            if last.__traceback__ is traceback:  # it would have grown on its way to a caller
+                raise last
+        try:
+            with holding_ctrl_c():
+                found = self.find(instance)
+        except KeyboardInterrupt as interrupt:
+            self.raised.append((interrupt, interrupt.__traceback__))
+            raise
+        vars(instance)["_numba_type_"] = found
+        return found

@@ -13,6 +13,7 @@ from numbann.checks.frames import Columns, learns_names, row_chunks
 from numbann.files import importing, storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.interface import Backend
+from numbann.kernels.interrupts import NumbaTypeAttribute, holding_ctrl_c
 from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
 from numbann.learner import Learner, new_key
@@ -136,7 +137,7 @@ class Network:
         network.feature_names = found.feature_names
         return network
 
-    @property
+    @NumbaTypeAttribute
     def _numba_type_(self) -> Any:
         """Numba asks for this when a network is passed to an `@njit` function."""
         return self._native.numba_type if self._backend_name != "cuda" else refuse_in_njit()
@@ -159,7 +160,8 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, beside any attributes that a user or a subclass has added."""
-        rebuilt = "_backend", "_logit_backend", "_vector", "_columns", "_native", "_member"
+        cached = "_logit_backend", "_native", "_numba_type_"
+        rebuilt = "_backend", "_vector", "_columns", "_member", *cached
         state = {name: value for name, value in vars(self).items() if name not in rebuilt}
         last_fit = state.pop("_last_fit").after(self._member)
         return state | {
@@ -245,6 +247,7 @@ class Network:
         self._backend = open_backend(arguments.choice(name, "backend", BACKENDS), self._model)
         self._backend_name = name
         vars(self).pop("_logit_backend", None)
+        vars(self).pop("_numba_type_", None)
 
     @cached_property
     def _logit_backend(self) -> Backend:
@@ -597,6 +600,7 @@ class Network:
 
     def to_onnx(self, path: storage.FilePath) -> None:
         """Write `forward` as an ONNX graph from "X" to "output". Needs the onnx package."""
-        from numbann.files.export import write_onnx
+        with holding_ctrl_c():
+            from numbann.files.export import write_onnx
 
         write_onnx(path, self._model, self._params, self.feature_names)

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from numbann.kernels.interrupts import holding_ctrl_c
 from numbann.kernels.model import Array
 
 
 @cache
+@holding_ctrl_c()
 def thread_pools() -> Any:
     import scipy.linalg  # noqa: F401 (a controller knows only the libraries that are loaded)
     from threadpoolctl import ThreadpoolController

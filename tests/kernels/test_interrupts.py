@@ -89,3 +89,19 @@ def test_a_handler_that_is_set_meanwhile_stays_and_so_does_ignoring(handled):
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     with holding_ctrl_c():
         assert signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+
+
+@pytest.mark.parametrize("first_use", ["outputs(net)", "numba.typeof(net)"])
+def test_while_a_network_first_meets_numba(first_use):
+    script = f"""{START}
+    import numba, numpy
+
+    net = numbann.Network([1, 2], random_state=0)
+    outputs = numba.njit(lambda net: net.forward(numpy.ones(1)))
+    for moment in 1, 3, 9:
+        assert is_interrupted(lambda: {first_use}, moment, "compile_cached")
+    numba.typeof(net)
+    print(outputs(net)[0])
+    assert "_numba_type_" in vars(net)  # so Numba reads it without running Python code
+    """
+    assert python("-c", script).split() == [output()]
