@@ -42,7 +42,8 @@ def is_usual(search: GridSearchCV, params: dict[str, Any]) -> bool:
     estimator = search.estimator
     if isinstance(estimator, Pipeline):
         slices_columns = get_tags(estimator).input_tags.pairwise
-        if type(estimator) is not Pipeline or estimator.transform_input or slices_columns:
+        transforms_params = estimator.transform_input != Pipeline([]).transform_input
+        if type(estimator) is not Pipeline or transforms_params or slices_columns:
             return False
     return (
         params.keys() <= {"groups"}
