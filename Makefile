@@ -22,7 +22,7 @@ QUICK := tests/agreement tests/kernels/cpu/test_paths.py tests/nn/test_network.p
 	tests/nn/estimators/test_features.py tests/nn/estimators/test_grid_search.py \
 	tests/nn/tabular/test_models.py tests/nn/tabular/test_files.py \
 	tests/nn/training/test_levenberg_marquardt.py
-QUICK_NEEDS := pytest 'dask[distributed]' polars
+QUICK_NEEDS := pytest 'dask[distributed]' polars pyarrow
 test-quick: .venv/test-$(FILES)
 	$(BIN)/pytest $(IN_PARALLEL) $(QUICK)
 
@@ -48,7 +48,7 @@ test-newest: wheel
 	rm -rf build/newest
 	micromamba create --quiet --yes --prefix "$(CURDIR)/build/newest" --channel conda-forge \
 		python=$(NEWEST_PYTHON)
-	$(INSTALL_WHEEL) --python build/newest $(QUICK_NEEDS) pyarrow 'numpy>=2.5'
+	$(INSTALL_WHEEL) --python build/newest $(QUICK_NEEDS) 'numpy>=2.5'
 	build/newest/bin/pytest $(NO_DEPRECATIONS) $(QUICK) tests/nn/tabular/test_tables.py
 
 # Each script says at its top what it needs.
