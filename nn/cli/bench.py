@@ -21,6 +21,7 @@ CANDIDATES, BATCH = 16, 128
 ROUNDS = 5  # for each backend, of which the median counts
 ROUND_SECONDS = 0.02  # a quicker call is repeated within a round
 PAUSE_SECONDS = 0.1  # for the last backend's threads to stop spinning
+UNITS = {"min": 60, "s": 1, "ms": 1e-3, "us": 1e-6}  # in seconds
 
 # Relative differences from NumPy's answer.
 ROUNDING = {"float32": 1e-3, "float64": 1e-9}
@@ -130,8 +131,9 @@ def median_seconds(call: Call, net: Network) -> float:
 
 
 def duration(seconds: float) -> str:
-    factor, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{float(f'{seconds * factor:.3g}'):g} {unit}"
+    """To three digits, in the largest unit that fits."""
+    unit = next((unit for unit, size in UNITS.items() if seconds >= size), "us")
+    return f"{float(f'{seconds / UNITS[unit]:.3g}'):g} {unit}"
 
 
 def print_row(title: str, *figures: str) -> None:

@@ -1,73 +1,104 @@
 import configparser
+import os
 import re
+import subprocess
 import sys
 
 import numpy as np
 import pytest
 
 from numbann import Network, network
-from numbann.cli import bench, command
+from numbann.cli import bench, command, demo
 from numbann.data import load_titanic, titanic_candidates
-from numbann.kernels import open_backend
+from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.interface import BackendUnavailableError
 from tests.problems import ROOT, python
 
 
+def tables(printed):
+    """The cells of each table, header first. Captions and notes have a single cell in a line."""
+    parts = [
+        [cells for line in part.splitlines() if len(cells := re.split(r"\s{2,}", line)) > 1]
+        for part in printed.split("\n\n")
+    ]
+    return [part for part in parts if part]
+
+
 def rows(printed):
-    """The table's cells, header first."""
-    return [re.split(r"\s{2,}", line) for line in printed.split("\n\n")[1].splitlines()]
+    return tables(printed)[0]
 
 
 def number(cell):
     return float(cell.strip("~%x").replace(",", ""))
 
 
+def seconds(cell):
+    value, unit = cell.lstrip("~").split()
+    return float(value) * {"min": 60, "s": 1, "ms": 1e-3, "us": 1e-6}[unit]
+
+
 @pytest.fixture
 def one_job(monkeypatch):
-    job = command.Job("fit", (4, 2), "relu", Network.fit, {"epochs": 3}, {"epochs": 1})
-    monkeypatch.setattr(command, "titanic_jobs", lambda: [job])
-    monkeypatch.setattr(command, "tabular_figures", lambda *_: [])
-    return job
+    """A brief job takes the place of each table's."""
+
+    def brief_jobs(table):
+        return [demo.Job("fit", (table.X.shape[1], 2), "relu", Network.fit, table, {"epochs": 3})]
+
+    for name in "search_jobs", "titanic_jobs", "experiment_jobs":
+        monkeypatch.setattr(demo, name, brief_jobs)
+    monkeypatch.setattr(demo, "GENERATED_ROWS", dict.fromkeys(demo.GENERATED_ROWS, 200))
+    monkeypatch.setattr(demo, "tabular_figures", lambda *_: [])
 
 
-def test_the_table():
-    header, *ours, tabular, forest, baseline = rows(python("-m", "numbann"))
-    assert header == ["Method", "Net", "Accuracy", "cpu ms", "numpy ms", "Speed-up"]
-    assert [row[1:3] for row in ours[:3]] == [
-        ["4-2 identity", "78.2%"],
-        ["4-100-2 identity *", "64.2%"],
-        ["4-100-100-2 identity *", "64.2%"],
-    ]
-    assert [row[:2] for row in ours[3:]] == [
-        ["search, signed weights", "4-100-100-2 identity *"],
-        ["evolve", "4-100-100-2 relu"],
-        ["fit (backpropagation)", "4-100-2 relu"],
-    ]
-    assert all(number(row[2]) > 80 for row in ours[3:])
+def test_the_tables():
+    printed = python("-m", "numbann")
+    assert "1,000,000 generated rows" in printed.splitlines()[0]
+    assert max(map(len, printed.splitlines())) <= 80
+    (header, *searches), (_, *methods, tabular, forest, guess), (_, *experiments) = tables(printed)
+
+    assert header == ["Candidates", "Layers", "Accuracy", "cpu", "numpy", "Speed-up"]
+    assert [row[0] for row in searches] == ["1,000 nets", "10,000 nets", "100,000 nets"]
+    few, more, most = (number(row[2]) for row in searches)
+    assert 60 < few < more < most
+
+    assert [row[0].split()[0] for row in methods] == ["search,", "evolve", "fit"]
+    assert tabular[0] == "TabularClassifier" and seconds(tabular[3]) > 0
+    assert all(number(row[2]) > 80 for row in [*methods, tabular, experiments[-1]])
     assert forest == ["random forest", "(scikit-learn)", "83.2%"]
-    assert tabular[0] == "TabularClassifier" and number(tabular[2]) > 80 and number(tabular[3]) > 0
-    assert baseline == ["always the larger class", "(no model)", "64.2%"]
-    for *_, kernel, baseline, ratio in ours:
-        assert number(ratio) == pytest.approx(number(baseline) / number(kernel), rel=0.1, abs=0.06)
+    assert guess == ["guess that all died", "(no model)", "64.2%"]
+
+    assert [row[:3] for row in experiments[:3]] == [
+        ["from 0 to 0.1", "4-2", "78.2%"],
+        ["from 0 to 0.01", "4-100-2", "64.2%"],
+        ["from 0 to 0.01", "4-100-100-2", "64.2%"],
+    ]
+    assert experiments[-1][:2] == ["both signs (default)", "4-100-100-2"]
+    for *_, ours, baseline, ratio in [*searches, *methods, *experiments]:
+        assert number(ratio) == pytest.approx(seconds(baseline) / seconds(ours), rel=0.07)
 
 
 def test_numpy_is_not_compared_with_itself(one_job, capsys):
     assert command.main(["--backend", "numpy"]) == 0
     printed = capsys.readouterr()
-    assert rows(printed.out)[0] == ["Method", "Net", "Accuracy", "numpy ms"]
+    assert [table[0][1:] for table in tables(printed.out)] == [["Layers", "Accuracy", "numpy"]] * 3
+    assert "~" not in printed.out
     assert printed.err == ""
 
 
 def test_a_baseline_that_was_cut_short_is_marked(one_job, monkeypatch, capsys):
-    monkeypatch.setattr(command, "BASELINE_SECONDS", 0.0)
+    monkeypatch.setattr(demo, "BASELINE_SECONDS", 0.0)
     assert command.main([]) == 0
-    *_, kernel, baseline, _ = rows(capsys.readouterr().out)[1]
-    assert baseline.startswith("~")
-    assert not kernel.startswith("~")
+    *_, ours, baseline, ratio = rows(capsys.readouterr().out)[1]
+    assert baseline.startswith("~") and ratio.startswith("~")
+    assert not ours.startswith("~")
+
+
+def test_every_backend_has_a_generated_table():
+    assert set(demo.GENERATED_ROWS) == set(BACKENDS)
 
 
 def test_tiny_positive_weights_give_every_passenger_nearly_the_same_output():
-    """As the note under the table says."""
+    """As the caption of the last table says."""
     X, X_test, y, _ = load_titanic()
     for sizes, drawn in list(titanic_candidates().items())[1:]:
         net = Network(sizes, "identity")
@@ -80,7 +111,7 @@ def test_cuda_gets_its_own_column(one_job, monkeypatch, capsys):
     monkeypatch.setattr(network, "open_backend", lambda _, model: open_backend("numpy", model))
     assert command.main(["--backend", "cuda"]) == 0
     printed = capsys.readouterr()
-    assert rows(printed.out)[0][3:5] == ["cuda ms", "numpy ms"]
+    assert rows(printed.out)[0][3:5] == ["cuda", "numpy"]
     assert printed.err == ""
 
 
@@ -98,6 +129,16 @@ def test_an_unknown_backend_is_a_usage_error(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         command.main()
     assert "invalid choice: 'tpu'" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows reports a closed pipe in other ways")
+def test_a_closed_pipe_ends_it_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    line = [sys.executable, "-m", "numbann", "--backend", "numpy"]
+    done = subprocess.run(line, stdout=writer, stderr=subprocess.PIPE, cwd=ROOT, timeout=600)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_version(capsys):
@@ -148,12 +189,9 @@ def test_bench(run_bench, options, title):
     assert header == ["Call", "numpy", "cpu", "Speed-up"]
     calls = ["forward", "forward", "score", "loss_and_gradient", "evaluate", "fit"]
     assert [row[0].split(",")[0] for row in timed] == calls
-    for _, *times, ratio in timed:
-        baseline, ours = (
-            float(value) * {"s": 1, "ms": 1e-3, "us": 1e-6}[unit]
-            for value, unit in map(str.split, times)
-        )
-        assert number(ratio) == pytest.approx(baseline / ours, rel=0.02, abs=0.06)
+    for _, baseline, ours, ratio in timed:
+        speed_up = seconds(baseline) / seconds(ours)
+        assert number(ratio) == pytest.approx(speed_up, rel=0.02, abs=0.06)
     assert "Every answer agrees" in out
     assert "Not timed: no GPU. Install a driver." in out
 
