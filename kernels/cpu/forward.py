@@ -18,6 +18,7 @@ from numbann.kernels.cpu.passes.forward import (
     write_outputs,
 )
 from numbann.kernels.cpu.passes.workers import claim_task, end_worker, start_worker
+from numbann.kernels.cpu.vector.copying import only_if
 from numbann.kernels.records import Bytes, Reals, record
 
 
@@ -26,6 +27,7 @@ class ForwardJob(CandidatesJob):
     """A task is one group of members on one segment of the rows."""
 
     shares_blocks: bool  # each block is loaded once for the whole group
+    prefetches: bool  # the next member's parameters, which would come from memory
     member_bytes: int  # from one member's rows of X to the next one's; 0 if they share them
     segment_rows: int
     segments: int
@@ -57,6 +59,8 @@ def forward_group(
         for member in range(members_of(job, leader)):
             use_candidate(job, block, params, leader, member)
             block.X = X + (leader + member) * job.member_bytes
+            has_next = job.prefetches and leader + member + 1 < job.candidates
+            block.next_params = only_if(has_next, block.params + job.plan.n_params)
             forward_rows(block, start, stop, out + (leader + member) * job.rows * outputs)
         return
     for first in range(start, stop, job.plan.capacity):

@@ -12,7 +12,7 @@ from numba import njit, prange
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined, kernel
 from numbann.kernels.cpu.passes.backward import loss_gradient, propagate
 from numbann.kernels.cpu.passes.block import Block, Features, Plan, units_at, use_data
-from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_weights
+from numbann.kernels.cpu.passes.forward import forward_layers, load_inputs, load_weights
 from numbann.kernels.cpu.passes.jacobian import select_output
 from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.cpu.vector.activations import clear_weightless, scale_lines
@@ -69,8 +69,9 @@ def load_block(block: Block, first: int, stop: int) -> None:
 def row_gradients(block: Block, output: int, first_param: int, gradients: Reals) -> None:
     """Write one output's J.T, parameters x rows, at least from this parameter on."""
     plan, rows, stride = block.plan, block.count, block.plan.unit_stride
-    forward_pass(block)  # again for each output, since the deltas take the activations' places
-    select_output(block, output)
+    # Again for each output, since the deltas take the activations' places.
+    forward_layers(block, plan.derivative_depth)
+    select_output(block, plan.y, output)
     loss_gradient(block)
     for index in range(plan.depth - 1, -1, -1):
         layer = plan.layers[index]

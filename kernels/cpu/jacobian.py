@@ -4,7 +4,7 @@ from numba import njit, prange
 
 from numbann.kernels.cpu.compiling.decorators import kernel
 from numbann.kernels.cpu.passes.block import Features, Plan, use_data
-from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, merge_layers
+from numbann.kernels.cpu.passes.forward import load_inputs, merge_layers
 from numbann.kernels.cpu.passes.jacobian import write_jacobian
 from numbann.kernels.cpu.passes.workers import Job, claim_task, end_worker, start_worker
 from numbann.kernels.records import Bytes, Reals, record
@@ -34,6 +34,5 @@ def jacobian(job: JacobianJob, scratch: Bytes, params: Reals, X: Bytes, out: Rea
             stop = min(start + job.segment_rows, job.rows)
             for first in range(start, stop, plan.capacity):
                 load_inputs(block, first, stop)
-                forward_pass(block)
                 write_jacobian(block, out + first * plan.n_outputs * plan.layers[0].fan_in)
         end_worker(job, block)

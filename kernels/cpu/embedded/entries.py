@@ -20,7 +20,7 @@ from numbann.kernels.cpu.embedded.memory import (
 from numbann.kernels.cpu.passes.backward import LONGEST_SUM, sum_gradient
 from numbann.kernels.cpu.passes.block import Block, Plan
 from numbann.kernels.cpu.passes.few_rows import Strided, write_forward
-from numbann.kernels.cpu.passes.forward import forward_pass, forward_rows, load_inputs
+from numbann.kernels.cpu.passes.forward import forward_rows, load_inputs
 from numbann.kernels.cpu.passes.jacobian import write_jacobian
 from numbann.kernels.cpu.passes.one_row import backward_row, forward_with_slopes, read_row
 from numbann.kernels.cpu.passes.workers import as_doubles, as_reals, close_block, open_block
@@ -160,7 +160,6 @@ def write_result(
         if derives:
             for first in range(0, X.rows, plan.capacity):
                 load_inputs(block, first, X.rows)
-                forward_pass(block)
                 write_jacobian(block, result + first * plan.n_outputs * X.columns)
         else:
             forward_rows(block, 0, X.rows, result + member * X.rows * plan.n_outputs)

@@ -160,6 +160,7 @@ def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
     values = plan.n_values + fields["group"] * fields["slot_size"]
     return ForwardJob(
         shares_blocks=readers > 1,
+        prefetches=members * model.n_params * model.dtype.itemsize > SPILLED_GROUP_BYTES,
         member_bytes=X.strides[0] if has_own_rows else 0,
         segment_rows=segment_rows,
         segments=segments,

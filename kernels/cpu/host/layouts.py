@@ -8,10 +8,11 @@ the picture is then one unit, and holds `capacity` rows:
              | ...         |     otherwise the layers take turns in two places
     z        | last layer  |
              | slopes      | of each activation whose outputs do not show them
-    y        | targets     |
-    saved_z  | z again     | only for a Jacobian
+    y        | targets     | or a softmax's outputs, for a Jacobian
     weight   | weights     | one line
     spare    | ...         | room for one matrix, transposed
+
+A given gradient at identity outputs is the last layer's delta already, so `y` is then `z`.
 
 For too few rows to fill the lanes, and for sparse input, the units lie in the lanes. The part above
 `y` is then transposed, with a line for each row, and `z` is a copy of the last layer after it.
@@ -36,7 +37,7 @@ FAST_CACHE = 28 * 1024  # bytes that stay in any first-level cache
 LARGEST_BLOCK = 2**23  # values of one layer
 LEAST_LANE_ROWS = 128  # if a block cannot have this many, its units lie in the lanes
 UNIT_LANE_ROWS = 32  # in a block whose units lie in the lanes
-FEW_ROWS = 4  # that `forward_few` takes at once, unless there is only one
+FEW_ROWS = 4  # that `forward_few` takes at once, unless there are only one or two
 NARROW_UNITS = 4  # a first layer with fewer cannot fill a tile
 NARROW_INPUTS = 32  # ... which matters from this many inputs on
 WIDEST_VECTOR = 16  # values
@@ -80,7 +81,6 @@ class Layout(NamedTuple):
     target_columns: int
     z: int
     y: int
-    saved_z: int
     weight: int
     spare: int
 
@@ -165,7 +165,7 @@ def lane_capacity(widths: list[int], dtype: np.dtype[Any], use: Use) -> int:
 
 def unit_capacity(model: Model, use: Use) -> int:
     if use.purpose == FEW_OUTPUTS:
-        return 1 if use.rows == 1 else FEW_ROWS
+        return use.rows if use.rows <= 2 else FEW_ROWS
     return max(1, min(use.rows, UNIT_LANE_ROWS, most_rows(model, use)))
 
 
@@ -181,9 +181,9 @@ def place_layers(layers: Sequence[Layer], widths: list[int], use: Use, multiple:
     values, slopes = [place(0 if use.sparse else widths[0])], [NOWHERE] * len(layers)
     if use.differentiates:
         values += map(place, widths[1:])
-        for k, layer in enumerate(layers[:-1]):
+        for k, layer in enumerate(layers):
             shows_slopes = layer.activation == "identity" or rectifies(layers, k, use)
-            if use.stores_all_slopes or not shows_slopes:
+            if (use.dropout and k < len(layers) - 1) or not shows_slopes:
                 slopes[k] = place(layer.fan_out)
     else:
         turns = [place(max(widths[first::2], default=0)) for first in (1, 2)]
@@ -211,7 +211,9 @@ def lay_out(model: Model, layers: Sequence[Layer], use: Use) -> tuple[Layout, Pl
         z = capacity * strides[-1]
         y = z + outputs * line
     targets = outputs if use.is_given_gradient else model.target_columns
-    saved_z = y + targets * line
-    weight = saved_z + (outputs * line if use.purpose == JACOBIAN else 0)
-    offsets = z, y, saved_z, weight, weight + line
+    if use.purpose == BACKWARD and model.output == "identity":
+        y, weight = z, y
+    else:
+        weight = y + targets * line
+    offsets = z, y, weight, weight + line
     return Layout(capacity, in_lanes, *strides, line, targets, *offsets), places

@@ -8,7 +8,9 @@ import numpy as np
 
 from numbann.kernels.cost import goes_forwards
 from numbann.kernels.cpu.host.layouts import (
+    BACKWARD,
     FEW_OUTPUTS,
+    JACOBIAN,
     OUTPUTS,
     SCORES,
     TRAINING,
@@ -38,6 +40,7 @@ from numbann.kernels.records import contiguous
 CACHED_TABLE = 2**23  # bytes: a larger X comes from memory
 IN_PLACE_BYTES = 128  # the shortest row of such an X that is quicker to read in place
 IN_PLACE_VECTORS = 100  # for a cached X, the least work in a row that is
+STRETCH = 16  # neighbouring values of a result: enough to write in whole vectors
 MOST_IDLE_LANES = 10  # with more, even transposing X is quicker than a layer that reads it in place
 
 
@@ -58,6 +61,14 @@ def merge_product(model: Model, merge: Merge) -> MergeProduct:
     m, k, n = first.fan_in + model.bias, first.fan_out, second.fan_out
     offsets = {"first": first.offset, "second": second.offset, "result": merged.offset}
     return MergeProduct(by_dots=2 * n <= vector and k >= 4 * vector, m=m, k=k, n=n, **offsets)
+
+
+def gathered_passes(model: Model) -> tuple[int, int]:
+    """How many passes of a Jacobian give a row a stretch of values, and the lines of each."""
+    inputs, outputs = model.sizes[0], model.sizes[-1]
+    if goes_forwards(model):
+        return (inputs if inputs < 2 * STRETCH else STRETCH), outputs
+    return min(outputs, ceil_div(2 * STRETCH, inputs)), inputs
 
 
 def dense_layers(
@@ -89,10 +100,13 @@ def dense_layers(
 def make_plan(model: Model, use: Use) -> Plan:
     """This also compiles or loads the routines of the model's activations and head."""
     dtype, (merges, layers, n_merged) = model.dtype, plan_merging(model, use.fixed_rows)
+    if use.purpose == JACOBIAN and model.output != "softmax":  # it acts as one more activation
+        layers = (*layers[:-1], layers[-1]._replace(activation=model.output))
     layout, places = lay_out(model, layers, use)
     products = [merge_product(model, merge) for merge in merges]
 
-    # The spare room holds a merge's second matrix, a layer's delta, or the first layer's z.
+    # The spare room holds a merge's second matrix, a layer's delta, the first layer's z, or the
+    # results of a Jacobian's passes.
     spare_stride = line_stride(max(model.sizes[1:]), dtype)
     spare = [each.k * each.n for each in products if each.by_dots]
     if use.sums_gradient and layout.rows_in_lanes:
@@ -100,6 +114,9 @@ def make_plan(model: Model, use: Use) -> Plan:
     width = ceil_div(layers[0].fan_out, lanes(dtype))
     if use.in_place:
         spare.append(round_up(layout.capacity, ROWS_BY_WIDTH[width]) * width * lanes(dtype))
+    passes, pass_lines = gathered_passes(model)
+    if use.purpose == JACOBIAN and layout.rows_in_lanes:
+        spare.append(passes * pass_lines * layout.unit_stride)
 
     plan = Plan(
         layers=contiguous(dense_layers(model, layers, use, places, layout.unit_stride)),
@@ -112,7 +129,9 @@ def make_plan(model: Model, use: Use) -> Plan:
         n_outputs=model.sizes[-1],
         loss_parameter=model.loss_parameter,
         is_given_gradient=use.is_given_gradient,
+        derivative_depth=len(layers) - (use.is_given_gradient and model.output == "identity"),
         goes_forwards=goes_forwards(model),
+        passes_at_once=passes if layout.rows_in_lanes else 1,
         spare_stride=spare_stride,
         n_values=layout.spare + round_up(max(spare, default=0), WIDEST_VECTOR),
         **layout._asdict(),
@@ -134,10 +153,12 @@ def add_head(plan: Plan, model: Model, use: Use) -> None:
     if purpose == FEW_OUTPUTS and model.output != "identity":
         function = softmax_row if model.head.targets.are_classes else activate_row
         plan.output = function.variant(dtype, model.output)
+    elif purpose == JACOBIAN:
+        plan.output = heads.apply_output.variant(dtype, head) if model.output == "softmax" else 0
     elif purpose not in (SCORES, TRAINING) and model.output != "identity":
         plan.output = heads.apply_output.variant(dtype, head)
     if purpose in (SCORES, VALIDATION):
         plan.score = heads.score_logits.variant(dtype, head)
-    if use.differentiates:
-        function = heads.output_gradient if use.is_given_gradient else heads.logit_gradient
+    if use.sums_gradient:
+        function = heads.output_gradient if purpose == BACKWARD else heads.logit_gradient
         plan.loss_gradient = function.variant(dtype, head)

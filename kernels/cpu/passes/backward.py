@@ -7,7 +7,7 @@ from typing import Any
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.passes.block import NOWHERE, Block, Dense, logits_of, units_at
-from numbann.kernels.cpu.passes.forward import forward_pass, load_inputs, load_targets, write_rows
+from numbann.kernels.cpu.passes.forward import forward_layers, load_inputs, load_targets, write_rows
 from numbann.kernels.cpu.passes.workers import as_reals
 from numbann.kernels.cpu.vector.activations import clear_weightless
 from numbann.kernels.cpu.vector.copying import Rows, copy_exactly, fill, load_rows
@@ -35,7 +35,8 @@ SPILL_BLOCKS = 16  # whose gradients add up in float32 before they join a total 
 def loss_gradient(block: Block) -> float:
     """After the forward pass: leave the last layer's delta, and return the weighted loss."""
     plan, logits = block.plan, logits_of(block)
-    loss: float = logit_gradient(plan.loss_gradient, logits)
+    is_there = plan.y == plan.z and not bool(block.weight)
+    loss: float = 0.0 if is_there else logit_gradient(plan.loss_gradient, logits)
     if not plan.rows_in_lanes:
         last = units_at(block, plan.layers[plan.depth - 1].outputs)
         copy_exactly(last, View(logits.z, logits.stride, 1), logits.outputs, logits.rows)
@@ -130,7 +131,8 @@ def backward_pass(block: Block, gradient: Reals, total: Doubles, fresh: bool) ->
             propagate(block, index, 0, layer.fan_out)
     if block.d_inputs:
         inputs = block.plan.layers[0].fan_in
-        write_rows(block, 0, inputs, block.d_inputs + block.first * inputs, inputs)
+        out = block.d_inputs + block.first * inputs
+        write_rows(units_at(block, 0), inputs, block.count, out, inputs)
 
 
 @inlined
@@ -155,7 +157,7 @@ def sum_gradient(
         if block.weight and not block.is_sparse:
             weight = block.values + plan.weight
             clear_weightless(units_at(block, 0), weight, first_layer.fan_in, block.count)
-        forward_pass(block)
+        forward_layers(block, plan.derivative_depth)
         loss += loss_gradient(block)
         backward_pass(block, gradient, total, blocks == 0)
         blocks += 1

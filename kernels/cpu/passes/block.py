@@ -58,7 +58,9 @@ class Plan(Record):
     target_columns: int
     loss_parameter: float
     is_given_gradient: bool  # y is the gradient at the batch's outputs, and there is no loss
+    derivative_depth: int  # the layers whose values the derivatives need
     goes_forwards: bool  # for a Jacobian
+    passes_at_once: int  # of a Jacobian, whose results are written together
     subtracts_logits: bool  # only the difference of two classes' z is needed
 
     capacity: int  # rows in a block
@@ -69,9 +71,8 @@ class Plan(Record):
     z: int  # the head's z, y and weight, which always have their rows in the lanes
     y: int
     weight: int
-    saved_z: int  # for a Jacobian, which needs z again for each of its passes
     head_stride: int
-    spare: int  # room for a layer's values or weights, transposed
+    spare: int  # room for a layer's values or weights, transposed, or for a Jacobian's passes
     spare_stride: int
     n_values: int
 
@@ -124,6 +125,7 @@ class Block(Record):
     # The network's numbers.
     params: Reals
     merged: Reals
+    next_params: Reals  # the next member's, to prefetch; or null
     first_z: Reals  # null, unless the first layer has been done for several candidates at once
 
     d_inputs: Reals  # receives the gradient at the rows of X, unless it is null
@@ -161,6 +163,12 @@ def use_data(
 def units_at(block: Block, offset: int) -> View:
     """The block's values from this place on, units x rows."""
     return View(block.values + offset, block.plan.unit_stride, block.plan.row_stride)
+
+
+@inlined
+def head_lines(block: Block, offset: int) -> View:
+    """As `units_at`, for values whose rows always lie in the lanes."""
+    return View(block.values + offset, block.plan.head_stride, 1)
 
 
 @inlined

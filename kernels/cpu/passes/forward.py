@@ -5,6 +5,7 @@ from numbann.kernels.cpu.passes.block import (
     NOWHERE,
     Block,
     Dense,
+    head_lines,
     locate,
     logits_of,
     units_at,
@@ -154,11 +155,11 @@ def last_two_layers(block: Block) -> None:
 
 
 @by_address
-def forward_pass(block: Block) -> None:
-    """From the loaded rows to the head's z. Each layer is W.T @ x + b, and then its activation."""
+def forward_layers(block: Block, depth: int) -> None:
+    """Take the loaded rows through this many layers: W.T @ x + b, and then the activation."""
     plan, rows = block.plan, block.count
     padded_rows = (rows + plan.row_multiple - 1) & -plan.row_multiple
-    for index in range(plan.depth - 2 if plan.two_layers else plan.depth):
+    for index in range(depth - 2 if plan.two_layers else depth):
         layer = plan.layers[index]
         fan_in, fan_out, h = layer.fan_in, layer.fan_out, units_at(block, layer.outputs)
         w = View(locate(block, layer.weights), 1, fan_out)
@@ -188,9 +189,15 @@ def forward_pass(block: Block) -> None:
 
     if plan.two_layers:
         last_two_layers(block)
-    if not plan.rows_in_lanes:
+    if not plan.rows_in_lanes and depth == plan.depth:
         last = units_at(block, plan.layers[plan.depth - 1].outputs)
-        copy_exactly(View(block.values + plan.z, plan.head_stride, 1), last, plan.n_outputs, rows)
+        copy_exactly(head_lines(block, plan.z), last, plan.n_outputs, rows)
+
+
+@inlined
+def forward_pass(block: Block) -> None:
+    """From the loaded rows to the head's z."""
+    forward_layers(block, block.plan.depth)
 
 
 @inlined
@@ -201,11 +208,9 @@ def score(block: Block) -> tuple[float, float]:
 
 
 @by_address
-def write_rows(block: Block, offset: int, units: int, out: Reals, out_stride: int) -> None:
-    """Copy some units of the block, from this place on, to the rows of an array with no padding."""
-    source, rows, lanes = units_at(block, offset), block.count, lanes_of(out)
-    if offset == block.plan.z:
-        source = View(source.at, block.plan.head_stride, 1)
+def write_rows(source: View, units: int, rows: int, out: Reals, out_stride: int) -> None:
+    """Copy units x rows of a block to the rows of an array with no padding."""
+    lanes = lanes_of(out)
     if source.column_stride != 1:
         copy_exactly(
             View(out, out_stride, 1), View(source.at, source.column_stride, 1), rows, units
@@ -231,7 +236,7 @@ def write_outputs(block: Block, out: Reals) -> None:
     plan = block.plan
     if plan.output:
         apply_output(plan.output, logits_of(block))
-    write_rows(block, plan.z, plan.n_outputs, out, plan.n_outputs)
+    write_rows(head_lines(block, plan.z), plan.n_outputs, block.count, out, plan.n_outputs)
 
 
 @by_address
@@ -247,7 +252,14 @@ def forward_rows(block: Block, start: int, stop: int, out: Reals) -> None:
                 as_bytes(out + start * outputs), outputs * real_size, real_size, real_size
             )
             block.faults += forward_few(
-                plan.forward_few, plan, block.params, X, result, count, block.values
+                plan.forward_few,
+                plan,
+                block.params,
+                X,
+                result,
+                count,
+                block.values,
+                block.next_params,
             )
             start += count
         else:

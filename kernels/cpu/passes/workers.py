@@ -69,6 +69,7 @@ def open_block(memory: Bytes) -> Block:
     block.values = values_of(block)
     block.weight = None
     block.order = None
+    block.next_params = None
     block.first_z = None
     block.d_inputs = None
     block.drop_threshold = 0

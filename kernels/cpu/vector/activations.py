@@ -11,6 +11,10 @@ from numbann.kernels.cpu.vector.elementary import bound, over
 from numbann.kernels.cpu.vector.simd import WORD, Pointer, Value, constant, loop, select
 from numbann.kernels.cpu.vector.tiles import View
 
+ELEMENTWISE = formulas.ACTIVATIONS | {
+    output: head.output for (output, _), head in formulas.HEADS.items() if output != "softmax"
+}
+
 
 class Dropout(NamedTuple):
     """One step's mask, from a row of its batch and a unit of all hidden layers on."""
@@ -35,7 +39,7 @@ def sweep(h: View, units: Value, rows: Value) -> Iterator[tuple[Value, Value, Va
 @family
 def activate(name: str, h: View, slopes: Pointer, units: Value, rows: Value) -> None:
     """Replace z by its activation. Unless `slopes` is null, store those too, laid out as h."""
-    function, slope = (bound(h.at.kind, each) for each in formulas.ACTIVATIONS[name])
+    function, slope = (bound(h.at.kind, each) for each in ELEMENTWISE[name])
     for training in simd.either(slopes.exists):
         for _, _, offset, lanes in sweep(h, units, rows):
             z = (h.at + offset).load(lanes)

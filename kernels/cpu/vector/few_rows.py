@@ -13,6 +13,7 @@ from numbann.kernels import formulas
 from numbann.kernels.cpu.compiling.pointers import Integer
 from numbann.kernels.cpu.compiling.routines import family, routine
 from numbann.kernels.cpu.vector import simd, target
+from numbann.kernels.cpu.vector.activations import ELEMENTWISE
 from numbann.kernels.cpu.vector.elementary import bound
 from numbann.kernels.cpu.vector.simd import Pointer, Value, Variable, constant, loop, select
 from numbann.kernels.cpu.vector.tiles import spans
@@ -20,9 +21,6 @@ from numbann.kernels.records import Reals
 
 WIDTHS = (8, 4, 2, 1)  # in registers
 IN_FLIGHT, MOST_CHAINS = 8, 4  # sums that hide the latency of a multiply-add; those for one unit
-ELEMENTWISE = formulas.ACTIVATIONS | {
-    output: head.output for (output, _), head in formulas.HEADS.items()
-}
 
 
 class Weights(NamedTuple):
@@ -87,27 +85,51 @@ def row_tile(
     return {place: total.value for place, total in zip(places, sums[0], strict=True)}
 
 
-def add_up(p: RowLayer, first: Value, width: int, mask: Any, rows: int, in_order: bool) -> None:
+def add_up(
+    p: RowLayer, first: Value, width: int, mask: Any, rows: int, in_order: bool, ahead: Any
+) -> None:
     """Write `width` vectors of each row of z, from unit `first` on."""
+
+    def prefetch(k: Value, _: int) -> None:
+        """Tiles walk down the columns of W, a pattern that no processor foresees."""
+        if ahead is not None:
+            units = width * p.z.lanes
+            share = ahead + (
+                first * p.w.fan_in + k * (units if mask is None else p.w.fan_out - first)
+            )
+            for offset in range(0, units, target.CACHE_LINE // simd.bytes_of(p.z.kind)):
+                (share + offset).prefetch()
+
     chains = 1 if in_order else min(MOST_CHAINS, IN_FLIGHT // width)
     starts = [p.x + p.row_stride * row for row in range(rows)]
-    tile = row_tile(p.w, starts, first, [mask] * width, chains=chains, terms=chains)
+    tile = row_tile(
+        p.w, starts, first, [mask] * width, chains=chains, terms=chains, before_terms=prefetch
+    )
     for (row, part), total in tile.items():
         z = select(p.rectifies != 0, bound(p.z.kind, formulas.relu)(total), total)
         (p.z + (p.row_stride * row + first + part * p.z.lanes)).store(z)
 
 
-def write_layer(p: RowLayer, rows: int, in_order: bool) -> None:
+def write_layer(p: RowLayer, rows: int, in_order: bool, ahead: Pointer | None = None) -> None:
+    """Given memory that is needed next, this prefetches as much of it as W is long."""
     lanes, done = p.z.lanes, Variable(simd.index(0))
     widest, *others = (width for width in WIDTHS if 2 * rows * width <= target.REGISTERS)
     for first in spans(done, p.w.fan_out, widest * lanes):
-        add_up(p, first, widest, None, rows, in_order)
+        add_up(p, first, widest, None, rows, in_order, ahead)
     for width in others:
         with simd.when(p.w.fan_out - done.value >= width * lanes):
-            add_up(p, done.value, width, None, rows, in_order)
+            add_up(p, done.value, width, None, rows, in_order, ahead)
             done.value += width * lanes
     with simd.when(done.value < p.w.fan_out):
-        add_up(p, done.value, 1, simd.first_lanes(p.w.fan_out - done.value, lanes), rows, in_order)
+        add_up(
+            p,
+            done.value,
+            1,
+            simd.first_lanes(p.w.fan_out - done.value, lanes),
+            rows,
+            in_order,
+            ahead,
+        )
 
 
 @routine

@@ -292,6 +292,18 @@ def output_gradient(variant: str, logits: Logits) -> Double:
 
 
 @routine
+def through_softmax(logits: Logits) -> None:
+    """Multiply z by the Jacobian of a softmax, whose outputs are y."""
+    for s in strips(logits):
+        mean = Variable(s.full(0))
+        for unit in s.units():
+            mean.value += s.load(logits.y, unit) * s.load(logits.z, unit)
+        for unit in s.units():
+            probability, change = s.load(logits.y, unit), s.load(logits.z, unit)
+            s.replace(unit, s.rules.softmax_gradient(probability, change, mean.value))
+
+
+@routine
 def weigh_errors(logits: Logits, error_weights: Pointer) -> Double:
     """The weighted sum of squared errors, once z has been replaced by the outputs."""
     errors = Tally(logits)
