@@ -12,6 +12,7 @@ from numbann.kernels.cpu.compiling.decorators import by_address, kernel
 from numbann.kernels.cpu.passes.block import Block, use_data
 from numbann.kernels.cpu.passes.candidates import (
     CandidatesJob,
+    leader_of,
     members_of,
     prepare_group,
     share_first_layer,
@@ -54,7 +55,7 @@ def evaluate(
         use_data(block, job.plan, job.features, X, y, weight)
         prepared = -1
         while claim_task(job, block):
-            leader, span = block.task // job.spans * job.group, block.task % job.spans
+            leader, span = leader_of(job, block.task // job.spans), block.task % job.spans
             if leader != prepared:
                 prepare_group(job, block, center, scale, noise, leader)
                 prepared = leader

@@ -33,7 +33,7 @@ def sample(
             leader, first = block.task // job.spans * job.group, block.task % job.spans * job.span
             stop = min(first + job.span, job.n_params)
             for k in range(leader, min(leader + job.group, job.candidates)):
-                draw(out + k * job.n_params, center, scale, noise, k, first, stop)
+                draw(out + k * job.n_params, None, center, scale, noise, k, first, stop)
         end_worker(job, block)
 
 

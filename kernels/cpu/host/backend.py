@@ -154,7 +154,9 @@ class CpuBackend(Backend):
 
     def evaluate(self, candidates: Matrix | Draws, data: Data) -> Scores:
         count, draws = len(candidates), type(candidates) is Draws
-        launcher, X = self._launcher(evaluate, jobs.evaluate_job, data.X, count, draws)
+        has_pairs = type(candidates) is Draws and candidates.mirrored and candidates.picks is None
+        first_pair = 1 - candidates.start % 2 if has_pairs else None
+        launcher, X = self._launcher(evaluate, jobs.evaluate_job, data.X, count, draws, first_pair)
         scores = np.empty((2 * launcher.job.segments, count))
         launcher.run(*source_of(candidates), X, data.y, data.weight, data.total_weight, scores)
         if len(scores) > 2:

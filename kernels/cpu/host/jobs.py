@@ -198,6 +198,7 @@ def grouped(
     draws: bool,
     most: int,
     shares_blocks: bool = True,
+    paired: bool = False,
 ) -> dict[str, Any]:
     """The fields of a `CandidatesJob`, with at most this many candidates in a group."""
     each_bytes = (model.n_params + plan.n_merged) * model.dtype.itemsize
@@ -205,6 +206,7 @@ def grouped(
     if not draws:
         fitting = max(fitting, min(LEAST_SHARING, SPILLED_GROUP_BYTES // each_bytes))
     group = max(1, min(LARGEST_GROUP, fitting, most, candidates))
+    group = max(2, group // 2 * 2) if paired else group
     first, slot_merged = plan.layers[0], draws * model.n_params
     slot_size, slot_first_z = round_up(slot_merged + plan.n_merged, WIDEST_VECTOR), NOWHERE
     can_share = shares_blocks and group >= LEAST_SHARING and plan.rows_in_lanes
@@ -217,20 +219,29 @@ def grouped(
         "candidates": candidates,
         "draws": draws,
         "group": group,
+        "paired": paired,
+        "first_is_alone": False,
         "slot_size": slot_size,
         "slot_merged": slot_merged,
         "slot_first_z": slot_first_z,
     }
 
 
-def evaluate_job(model: Model, X: Matrix, candidates: int, draws: bool) -> EvaluateJob:
-    """Many candidates give enough tasks in groups over all rows. Few need the rows split too."""
+def evaluate_job(
+    model: Model, X: Matrix, candidates: int, draws: bool, first_pair: int | None = None
+) -> EvaluateJob:
+    """Many candidates give enough tasks in groups over all rows. Few need the rows split too.
+
+    Mirrored candidates come in pairs from position `first_pair` on, which is 0 or 1.
+    """
     rows = Shape.of(X).rows
     plan, work, segment_rows = segmented(model, SCORES, X, candidates)
     work = candidates * (work + draws * NOISE_COST * model.n_params)
     segments, wanted = ceil_div(rows, segment_rows), tasks_wanted(work)
-    fields = grouped(model, plan, X, candidates, draws, candidates * segments // wanted)
-    groups = ceil_div(candidates, fields["group"])
+    most, alone = candidates * segments // wanted, first_pair or 0
+    fields = grouped(model, plan, X, candidates, draws, most, paired=first_pair is not None)
+    fields["first_is_alone"] = alone
+    groups = alone + ceil_div(candidates - alone, fields["group"])
     spans_wanted = min(segments, ceil_div(wanted, groups))
     span_rows = ceil_div(segments, spans_wanted) * segment_rows
     spans = ceil_div(rows, span_rows)

@@ -20,6 +20,8 @@ class CandidatesJob(Job):
     candidates: int
     draws: bool  # the candidates are `center + scale * noise`, or else the rows of `center`
     group: int  # candidates in each
+    paired: bool  # a group has whole pairs of mirrored candidates, which share their noise
+    first_is_alone: bool  # ... so the first candidate, if it has no partner, is a group
     slot_size: int
     slot_merged: int  # the offset of its merged values, which follow its draw if it is drawn
     slot_first_z: int  # that of its first layer's z, or NOWHERE if each does its own first layer
@@ -31,9 +33,15 @@ def slot_of(job: CandidatesJob, block: Block, member: int) -> Reals:
 
 
 @inlined
+def leader_of(job: CandidatesJob, group: int) -> int:
+    """The first candidate of this group."""
+    return max(0, (group - 1) * job.group + 1) if job.first_is_alone else group * job.group
+
+
+@inlined
 def members_of(job: CandidatesJob, leader: int) -> int:
     """In the group that starts with this candidate. The last one may be short."""
-    return min(job.group, job.candidates - leader)
+    return 1 if job.first_is_alone and leader == 0 else min(job.group, job.candidates - leader)
 
 
 @inlined
@@ -61,9 +69,11 @@ def prepare_group(
 ) -> None:
     """Draw its members, and merge their layers."""
     if job.draws:
-        for member in range(members_of(job, leader)):
+        members = members_of(job, leader)
+        for member in range(0, members, 2 if job.paired else 1):
             slot = slot_of(job, block, member)
-            draw(slot, center, scale, noise, leader + member, 0, job.plan.n_params)
+            partner = only_if(job.paired and member + 1 < members, slot + job.slot_size)
+            draw(slot, partner, center, scale, noise, leader + member, 0, job.plan.n_params)
     merge_group(job, block, center, leader)
 
 

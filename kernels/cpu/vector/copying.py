@@ -19,6 +19,8 @@ from numbann.kernels.cpu.vector.target import AHEAD, CACHE_LINE
 from numbann.kernels.cpu.vector.tiles import View, address
 from numbann.kernels.records import Bytes, Doubles, Indices
 
+ROWS_AHEAD = 32
+
 
 class Rows(NamedTuple):
     """`count` rows from position `first` on: of `order`, or of the table if that is null."""
@@ -81,6 +83,16 @@ def prefetch_share(
                 (address(source, rows.first + row, 0) + (values + ahead)).prefetch()
 
 
+def prefetch_ends(source: View, rows: Rows, row: Value, lanes: int, columns: Value) -> None:
+    """Of shuffled rows further on. A short row is read in less time than memory takes to answer."""
+    with simd.when(rows.order.exists):
+        first = rows.first + row + ROWS_AHEAD
+        for position in loop(first, simd.minimum(first + lanes, rows.order_end)):
+            start = address(source, rows.order[position].to(INDEX), 0)
+            start.prefetch()
+            (start + (columns - 1)).prefetch()
+
+
 def transpose(
     to: View, source: View, rows: Rows, columns: Value, poison: Variable, cold: bool
 ) -> None:
@@ -97,6 +109,8 @@ def transpose(
                     number = row_number(rows, simd.minimum(row + k, rows.count - 1))
                     offset.value = number * source.row_stride
         starts = [source.at + offset.value for offset in offsets]
+        if cold:
+            prefetch_ends(source, rows, row, lanes, columns)
         for column, _, mask in simd.vectors(columns, group):
             if cold:
                 prefetch_share(source, rows, row + lanes, lanes, column, group)
@@ -109,11 +123,12 @@ def transpose(
 
 def copy_line(to: Pointer, source: Pointer, count: Value, poison: Variable, cold: bool) -> None:
     """Fills whole vectors, with zeros after `count`. A cold source's next piece is prefetched."""
-    for offset, _, mask in simd.vectors(count, to.lanes):
-        values = (source + offset).load(to.lanes, mask).to(to.kind)
+    for offset, lanes, mask in simd.vectors(count, to.lanes, 4):
+        values = (source + offset).load(lanes, mask).to(to.kind)
         if cold:
-            (source + count + offset).prefetch()
-        poison.value += values * 0.0
+            for line in range(0, lanes, CACHE_LINE // simd.bytes_of(source.kind)):
+                (source + count + offset + line).prefetch()
+        poison.value += (values * 0.0).narrowed(to.lanes)
         (to + offset).store(values)
 
 

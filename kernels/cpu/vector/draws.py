@@ -61,9 +61,19 @@ def noise_at(
 
 @routine
 def draw(
-    out: Pointer, center: Pointer, scale: Pointer, noise: Noise, k: Value, first: Value, stop: Value
+    out: Pointer,
+    mirror_out: Pointer,
+    center: Pointer,
+    scale: Pointer,
+    noise: Noise,
+    k: Value,
+    first: Value,
+    stop: Value,
 ) -> None:
-    """Write the parameters of the k-th candidate, from a multiple of 4 * GROUP on."""
+    """Write the parameters of the k-th candidate, from a multiple of 4 * GROUP on.
+
+    Unless it is null, `mirror_out` gets those with the opposite noise.
+    """
     place = Variable(k)
     with simd.when(noise.picks.exists):
         place.value = noise.picks[k]
@@ -71,14 +81,20 @@ def draw(
     number, sign = over(out.kind, generator).mirror(candidate)
     number, sign = simd.select(mirrored, number, candidate), simd.select(mirrored, sign, 1.0)
     keys, normal = (noise.key0, noise.key1), noise.normal
-    for start in loop(first, stop, STEP):
-        parts = noise_at(out.kind, keys, normal, number, start)
+
+    def write(to: Pointer, sign: Value, start: Value, parts: list[Value]) -> None:
         for whole in simd.either(start + STEP <= stop):
             for index, part in enumerate(parts):
                 at = start + index * GROUP
                 mask = None if whole else simd.first_lanes(stop - at, GROUP)
                 offset = (scale + at).load(GROUP, mask) * sign * part
-                (out + at).store((center + at).load(GROUP, mask) + offset, mask)
+                (to + at).store((center + at).load(GROUP, mask) + offset, mask)
+
+    for start in loop(first, stop, STEP):
+        parts = noise_at(out.kind, keys, normal, number, start)
+        write(out, sign, start, parts)
+        with simd.when(mirror_out.exists):
+            write(mirror_out, -sign, start, parts)
 
 
 @routine
