@@ -1,6 +1,5 @@
 """`TabularClassifier`."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from numbann.kernels.model import Array
 from numbann.tabular import labels, targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
 from numbann.tabular.columns import distinct_values
+from numbann.tabular.messages import warn
 from numbann.tabular.predictors import ClassPredictor
 from numbann.tabular.targets import Task
 from numbann.training.class_weights import weigh_by_class
@@ -54,10 +54,9 @@ def warn_of_spellings(classes: Array) -> None:
         if isinstance(label, str):
             spellings.setdefault("".join(label.casefold().split()), []).append(label)
     if alike := [label for each in spellings.values() if len(each) > 1 for label in each]:
-        warnings.warn(
+        warn(
             f"y has classes that differ only in case or spaces: {listing(alike)}. They stay "
-            "apart. If they mean the same, spell them alike.",
-            stacklevel=5,
+            "apart. If they mean the same, spell them alike."
         )
 
 

@@ -1,8 +1,6 @@
 """Reads a table whose columns are known, as one matrix of floats, and reports what it cannot."""
 
-import inspect
 import operator
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -14,15 +12,15 @@ from scipy.sparse import issparse
 from scipy.special import bdtrc
 
 from numbann.checks import frames
-from numbann.checks.frames import NUMERIC, is_frame, labels_of
+from numbann.checks.frames import NUMERIC, is_frame
 from numbann.kernels.model import Array
 from numbann.tabular import cells
 from numbann.tabular.levels import UNSEEN, Vocabulary
+from numbann.tabular.messages import blame, example, warn_of_column
 from numbann.tabular.numerals import Numerals
 from numbann.tabular.times import Dates, Durations
 
 FEW_ROWS = 8  # up to here, reading cell by cell is quicker than reading column by column
-LONGEST_EXAMPLE = 60  # characters of a cell in a message
 SURPRISING = 0.01  # unseen levels get a warning if so many had less than this chance
 
 Spelling = Numerals | Durations | Dates
@@ -79,7 +77,7 @@ def factorize(values: Any) -> tuple[Array, list[Any]]:
     return indices, [*found, None] if indices.min() < 0 else found
 
 
-def as_numbers(values: Any) -> Any:
+def with_native_floats(values: Any) -> Any:
     """An array of Python's floats as one of NumPy's, and other values as they are."""
     if not isinstance(values, np.ndarray):
         return values
@@ -106,11 +104,6 @@ class Reading(NamedTuple):
                 numbers.append(np.nan)
                 is_stray[k] = True
         return cls(np.array(numbers, float), is_stray)
-
-
-def example(distinct: Sequence[Any], chosen: Array) -> str:
-    """The first of the chosen cells, for a message."""
-    return repr(cells.as_text(distinct[int(chosen.argmax())])[:LONGEST_EXAMPLE])
 
 
 def about_strays(spelling: Spelling, distinct: Sequence[Any], is_stray: Array, rows: Array) -> str:
@@ -152,7 +145,7 @@ class Column:
 
     def read(self, values: Any) -> tuple[Any, str]:
         """The floats for `frames.cells_of` a column, and a warning that may be empty."""
-        spelling, values = self.spelling, as_numbers(values)
+        spelling, values = self.spelling, with_native_floats(values)
         if isinstance(values, np.ndarray) and values.dtype.kind in NATIVE_KINDS[type(spelling)]:
             return cells.seconds(values) if values.dtype.kind in "mM" else values, ""
         rows, distinct = factorize(values)
@@ -163,24 +156,6 @@ class Column:
             numbers, is_stray = Reading.of(distinct, spelling)
             warning = about_strays(spelling, distinct, is_stray, rows)
         return numbers[rows], "" if self.unused else warning
-
-
-def title(table: Any, position: int) -> str:
-    return f"Column {labels_of(table)[position] if is_frame(table) else position!r} of X"
-
-
-def blame(table: Any, position: int, error: Exception) -> Exception:
-    kind = ValueError if isinstance(error, ValueError) else TypeError
-    return kind(f"{title(table, position)} cannot be read: {error}")
-
-
-def warn(table: Any, position: int, warning: str) -> None:
-    """If there is a warning, give it at the line that called this package."""
-    if warning:
-        frame, level = inspect.currentframe(), 1
-        while frame is not None and frame.f_globals.get("__name__", "").startswith("numbann."):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(f"{title(table, position)} {warning}", UserWarning, stacklevel=level)
 
 
 class Reader:
@@ -211,7 +186,7 @@ class Reader:
                 values[k], warning = self.columns[k].read(frames.cells_of(series))
             except frames.READ_ERRORS as error:
                 raise blame(table, k, error) from None
-            warn(table, k, warning)
+            warn_of_column(table, k, warning)
         return values
 
     def _read_cells(self, table: Any) -> Array:
@@ -222,7 +197,8 @@ class Reader:
             for k, vocabulary in self.vocabularies:
                 if any(row[k] == UNSEEN for row in numbers):
                     own = [row[k] for row in rows]
-                    warn(table, k, about_unseen(vocabulary, own, values[k], np.arange(len(rows))))
+                    warning = about_unseen(vocabulary, own, values[k], np.arange(len(rows)))
+                    warn_of_column(table, k, warning)
         return values
 
 

@@ -21,13 +21,11 @@ from numbann.tabular.columns import (
     Reading,
     Spelling,
     about_strays,
-    as_numbers,
-    blame,
-    example,
     factorize,
-    warn,
+    with_native_floats,
 )
 from numbann.tabular.levels import UNSEEN, Vocabulary
+from numbann.tabular.messages import blame, example, warn_of_column
 from numbann.tabular.numerals import Numerals
 from numbann.tabular.times import Dates, Durations
 
@@ -236,7 +234,7 @@ def learn_category(column: Cells) -> Learnt:
 
 def learn_column(values: Any, is_category: bool) -> Learnt:
     """`values` are from `frames.cells_of`."""
-    values = as_numbers(values)
+    values = with_native_floats(values)
     if is_category:
         return learn_category(Cells(values))
     if isinstance(values, np.ndarray) and values.dtype.kind in NUMERIC + "mM":
@@ -275,7 +273,7 @@ def warn_of_lost_thousands(table: Any, columns: list[Column], values: Array) -> 
     if any(getattr(column.spelling, "decimal", None) == numerals.COMMA for column in columns):
         for k, column in enumerate(columns):
             if column.spelling == Numerals() and has_lost_thousands(values[k]):
-                warn(table, k, LOST_THOUSANDS)
+                warn_of_column(table, k, LOST_THOUSANDS)
 
 
 def categorical_positions(given: Any, table: Any) -> set[int]:
@@ -313,7 +311,7 @@ def learn_columns(table: Any, categorical: set[int], rows: Array) -> tuple[list[
             column = Column(column.spelling, "it is constant")
         columns.append(column)
         for warning in warnings:
-            warn(table, k, warning)
+            warn_of_column(table, k, warning)
     warn_of_lost_thousands(table, columns, values)
     return columns, values
 

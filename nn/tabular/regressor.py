@@ -1,6 +1,5 @@
 """`TabularRegressor`."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from numbann.checks import arguments, arrays
 from numbann.kernels.model import Array
 from numbann.tabular import targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
+from numbann.tabular.messages import warn
 from numbann.tabular.predictors import NumberPredictor
 from numbann.tabular.targets import Scale, Task
 
@@ -57,10 +57,9 @@ def without_absurd(y: Array, counts: Array, name: str) -> Array:
     others = y[counts & ~is_absurd]
     pulled_in = np.clip(absurd, others.min(), others.max())
     positions = " and ".join(map(str, np.flatnonzero(is_absurd)))
-    warnings.warn(
+    warn(
         f"{name} is {absurd:g} at position {positions}, far beyond all other rows, and counts as "
-        f"{pulled_in:g}. If that is a row of totals or a mistake, drop it.",
-        stacklevel=5,
+        f"{pulled_in:g}. If that is a row of totals or a mistake, drop it."
     )
     return np.where(is_absurd, pulled_in, y)
 

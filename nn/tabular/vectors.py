@@ -1,6 +1,5 @@
 """Checks the arguments of `fit` that have one value for each row."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from numbann.checks.frames import is_frame, labels_of
 from numbann.kernels.model import Array
+from numbann.tabular.messages import warn
 
 
 def as_vector(given: Any) -> Array:
@@ -39,10 +39,9 @@ def target_vector(y: Any, count: int, suffix: str = "") -> Array:
     title = f"y{suffix} ({names[0]!r})" if names and names[0] else f"y{suffix}"
     vector = as_vector(y)
     if vector.shape == (count, 1):
-        warnings.warn(
+        warn(
             "A column-vector y was passed when a 1d array was expected. It is read as one.",
             DataConversionWarning,
-            stacklevel=4,
         )
         vector = vector[:, 0]
     if vector.ndim == 2 and len(vector) == count:
