@@ -92,6 +92,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
 
     _file_class: ClassVar[str]  # its name in a file, which a subclass of the user's inherits
     _predictor_class: ClassVar[type[Predictor]]
+    _out_of_fold: ClassVar[str]  # the attribute that holds the out-of-fold predictions
     _internal = "_intake", "_predictor", "_new_groups"  # attributes that a pickle holds as parts
 
     effort: float
@@ -100,6 +101,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
     backend: str
     n_jobs: int | None
     progress: bool
+    oof_score_: float
 
     @abstractmethod
     def _read_targets(self, y: Array, weight: Array) -> tuple[Array, Array]:
@@ -114,16 +116,8 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         """For these targets as they were given, in the terms of the training rows' task."""
 
     @abstractmethod
-    def _record(self, predictions: Array, y: Array, weight: Array) -> None:
-        """Set the out-of-fold attributes."""
-
-    @abstractmethod
-    def _own_parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """The subclass's fitted state: what JSON can hold, and arrays."""
-
-    @abstractmethod
-    def _adopt_own_parts(self, facts: dict[str, Any], parts: Mapping[str, Any]) -> None:
-        """The reverse of `_own_parts`."""
+    def _score_of(self, predictions: Array, y: Array, weight: Array) -> float:
+        """`y` is as `_read_targets` gave it."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -162,7 +156,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError("X_val and y_val must be given together")
         draft = type(self)(**self.get_params(deep=False))
         with Monitor(100, "%", self.progress, None) as monitor, thread_limit(self.n_jobs):
-            draft._fit(columns.as_table(X), y, sample_weight, groups, (X_val, y_val), monitor)
+            draft._fit(columns.as_table(X), y, sample_weight, groups, X_val, y_val, monitor)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(vars(draft))
         return self
@@ -173,7 +167,8 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         y: Any,
         sample_weight: Any,
         groups: Any,
-        held_out: tuple[Any, Any],
+        X_val: Any,
+        y_val: Any,
         monitor: Monitor,
     ) -> None:
         effort = arguments.positive(self.effort, "effort", below=MOST_EFFORT)
@@ -203,7 +198,7 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
             inference.with_novelty(*each, task.group) for each in zip(found, values, strict=True)
         ]
         self._intake = Intake(names, Reader(found))
-        fit = recipe.fit(found, values, task, self._validation(*held_out, task), context)
+        fit = recipe.fit(found, values, task, self._validation(X_val, y_val, task), context)
         self._predictor, self._new_groups = fit.predictor, fit.new_groups
         self._describe_columns(fit.importances)
 
@@ -211,7 +206,8 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         predictions[counted] = fit.out_of_fold[place]
         if len(counted) < count:  # no member has seen the rows of weight 0
             predictions[weight == 0] = self._predict(table)[weight == 0]
-        self._record(predictions, y, given)
+        self.oof_score_ = self._score_of(predictions, y, given)
+        setattr(self, self._out_of_fold, predictions)
 
     def _validation(self, X_val: Any, y_val: Any, task: Task) -> recipe.Validation | None:
         if X_val is None:
@@ -274,12 +270,9 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         """The fitted state, as arrays of numbers and values that JSON can hold."""
         check_is_fitted(self)
         facts, arrays = self._predictor.parts()
-        own_facts, own_arrays = self._own_parts()
-        facts |= own_facts | {
-            "class": self._file_class,
-            "names": self._intake.names,
-        }
-        arrays |= own_arrays | {"importances": self.feature_importances_}
+        facts |= {"class": self._file_class, "names": self._intake.names, "score": self.oof_score_}
+        arrays["importances"] = self.feature_importances_
+        arrays["out_of_fold"] = getattr(self, self._out_of_fold)
         if self._new_groups is not None:
             key, predictor = self._new_groups
             facts["new_groups"], its_arrays = predictor.parts()
@@ -297,7 +290,8 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         restore, width = self._predictor_class.from_parts, len(reader.columns)
         self._predictor = restore(model, facts, parts, width, self.backend)
         self._describe_columns(parts["importances"])
-        self._adopt_own_parts(facts, parts)
+        self.oof_score_ = facts["score"]
+        setattr(self, self._out_of_fold, parts["out_of_fold"])
         if its_facts := facts.get("new_groups"):
             its_parts = {k.removeprefix(NEW): v for k, v in parts.items() if k.startswith(NEW)}
             its_model = arguments.architecture(**its_facts["network"])

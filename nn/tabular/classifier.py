@@ -1,6 +1,5 @@
 """`TabularClassifier`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -79,6 +78,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
     __module__ = "numbann"  # where pickles find it
 
     _file_class, _predictor_class = "TabularClassifier", ClassPredictor
+    _out_of_fold = "oof_proba_"
+    oof_proba_: Array
 
     def __init__(
         self,
@@ -135,15 +136,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
         weight = self._weighed(indices, np.ones(len(indices)))
         return self._task(indices, targets.relative_weights(weight))
 
-    def _record(self, predictions: Array, y: Array, weight: Array) -> None:
-        self.oof_proba_ = predictions
-        self.oof_score_ = float(np.average(predictions.argmax(axis=1) == y, weights=weight))
-
-    def _own_parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return {"score": self.oof_score_}, {"out_of_fold": self.oof_proba_}
-
-    def _adopt_own_parts(self, facts: dict[str, Any], parts: Mapping[str, Any]) -> None:
-        self.oof_score_, self.oof_proba_ = facts["score"], parts["out_of_fold"]
+    def _score_of(self, predictions: Array, y: Array, weight: Array) -> float:
+        return float(np.average(predictions.argmax(axis=1) == y, weights=weight))
 
     def _own_file_facts(self) -> dict[str, Any]:
         return {"classes": labels.plain_labels(self.classes_)}

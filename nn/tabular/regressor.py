@@ -1,6 +1,5 @@
 """`TabularRegressor`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -80,6 +79,8 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
     __module__ = "numbann"  # where pickles find it
 
     _file_class, _predictor_class = "TabularRegressor", NumberPredictor
+    _out_of_fold = "oof_prediction_"
+    oof_prediction_: Array
 
     def __init__(
         self,
@@ -122,16 +123,8 @@ class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]
         y_val = without_absurd(as_numbers(y_val, "y_val"), np.ones(len(y_val), bool), "y_val")
         return targets.regression(y_val, None, task.scale)
 
-    def _record(self, predictions: Array, y: Array, weight: Array) -> None:
-        counts = weight > 0
-        unit = np.abs(y[counts]).max() or 1.0  # squares in the target's own unit might overflow
-        self.oof_prediction_ = predictions
-        self.oof_score_ = float(
-            r2_score(y[counts] / unit, predictions[counts] / unit, sample_weight=weight[counts])
-        )
-
-    def _own_parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return {"score": self.oof_score_}, {"out_of_fold": self.oof_prediction_}
-
-    def _adopt_own_parts(self, facts: dict[str, Any], parts: Mapping[str, Any]) -> None:
-        self.oof_score_, self.oof_prediction_ = facts["score"], parts["out_of_fold"]
+    def _score_of(self, predictions: Array, y: Array, weight: Array) -> float:
+        counted = weight > 0
+        unit = np.abs(y[counted]).max() or 1.0  # squares in the target's own unit might overflow
+        y, predictions = y[counted] / unit, predictions[counted] / unit
+        return float(r2_score(y, predictions, sample_weight=weight[counted]))
