@@ -20,7 +20,7 @@ from numbann.tabular.encoding import (
     Encoder,
     calendar,
 )
-from numbann.tabular.levels import UNSEEN
+from numbann.tabular.levels import UNSEEN, once_for_each_group
 from numbann.tabular.statistics import LevelMeans, Levels
 from numbann.tabular.targets import Task
 
@@ -31,6 +31,7 @@ LARGEST = 1e300  # a difference of two such numbers is finite
 MARGIN = 0.1  # of a feature's range: how far beyond it a new value can still have an effect
 FEWEST_LEVEL_ROWS = 3  # for a level to get an input of its own
 FEW_LEVELS = 8  # up to here, a category needs no statistics
+RECURRING_NAMES = 0.1  # a share of the rows, whose whole number another row has too
 MOST_INPUTS = 500  # for each million rows, which is 2 GB
 MOST_INPUTS_EVER = 1500
 
@@ -130,12 +131,6 @@ class Number:
                 yield Input(RAMP, feature, gain, start, slope)
 
 
-def once_for_each_group(codes: Array, group: Array) -> Array:
-    """The codes, without those that repeat one within a group."""
-    pairs = codes * (group.max() + 1) + group
-    return np.asarray(codes[np.unique(pairs, return_index=True)[1]])
-
-
 class Category:
     """A survey of a feature that is a category."""
 
@@ -144,7 +139,7 @@ class Category:
     def __init__(self, values: Array, signals: Array, task: Task, fold: Array) -> None:
         """Where rows come in groups, a level counts once for each group that has it."""
         codes = values.astype(np.intp)
-        counted = codes if task.group is None else once_for_each_group(codes, task.group)
+        counted = once_for_each_group(codes, task.group)
         self.counts, self.rows = np.bincount(counted[counted >= 0]), len(counted)
         # A level that only one group has, such as its ID, says nothing of new groups.
         self.is_telling = self.counts > (0 if task.group is None else 1)
@@ -174,6 +169,21 @@ class Category:
             yield Input(LOOKUP, feature, gain * COUNT_GAIN / (deviation + 0.5), entries=logs)
 
 
+def has_recurring_values(survey: Number | Category, values: Array) -> bool:
+    """Whether a feature has many values, and enough rows at them to take their means."""
+    counts = survey.counts
+    if len(counts) <= FEW_LEVELS:
+        return False
+    if counts.mean() > 2:
+        return True
+    # Whole numbers may be names, so it is enough that some of them recur.
+    sample = values[:MOMENT_ROWS]
+    are_whole = isinstance(survey, Number) and np.array_equal(
+        sample, sample.round(), equal_nan=True
+    )
+    return bool(are_whole and counts[counts > 1].sum() / counts.sum() > RECURRING_NAMES)
+
+
 class Designer:
     """Surveys a table once, and then encodes it as often as it is asked to."""
 
@@ -192,10 +202,13 @@ class Designer:
         self.coded: dict[int, Array] = {}  # the known numbers of each column
         self.corrections: list[Input] = []
 
+    def _features_with_values(self, rows: slice) -> Iterator[tuple[Number | Category, Array]]:
+        values = self.values[:, rows]
+        return zip(self.features, [*values, *calendar(values[self.dates])], strict=True)
+
     def screen(self, signals: Array) -> Array:
         """The share of the signals' variance that each feature explains on its own."""
-        values, signals = self.values[:, :SCREEN_ROWS], signals[:, :SCREEN_ROWS]
-        pairs = zip(self.features, [*values, *calendar(values[self.dates])], strict=True)
+        signals, pairs = signals[:, :SCREEN_ROWS], self._features_with_values(slice(SCREEN_ROWS))
         return np.array(
             [statistics.explained_share(each.bins(own), signals) for each, own in pairs]
         )
@@ -211,24 +224,18 @@ class Designer:
         This finds the numbers that are really names, such as a shop's, and the days of the year
         that are holidays.
         """
-        for column, values in enumerate([*self.values, *calendar(self.values[self.dates])]):
-            survey, known = self.features[column], None
-            if not FEW_LEVELS < len(survey.counts) < survey.counts.sum() / 2 and not (
-                isinstance(survey, Number) and may_be_names(survey, values)
-            ):
+        for position, (survey, values) in enumerate(self._features_with_values(slice(None))):
+            if not has_recurring_values(survey, values):
                 continue
-            if isinstance(survey, Number):
-                known, codes = np.unique(values, return_inverse=True)
-            else:
-                codes = values.astype(np.intp)
-            levels = Levels(codes, self.weight, self.fold)
-            for means in map(levels.means, residuals):
-                if means.is_significant:
-                    feature = column
-                    if known is not None:
-                        self.coded[column] = known
-                        feature = len(self.features) + len(self.coded) - 1
-                    self.corrections.append(lookup(feature, RESIDUAL_GAIN, means))
+            is_number = isinstance(survey, Number)
+            known, codes = np.unique(values, return_inverse=True) if is_number else (None, values)
+            levels = Levels(codes.astype(np.intp), self.weight, self.fold)
+            significant = [means for means in map(levels.means, residuals) if means.is_significant]
+            feature = position
+            if significant and known is not None:  # a number's codes are a feature of their own
+                feature = len(self.features) + len(self.coded)
+                self.coded[position] = known
+            self.corrections += [lookup(feature, RESIDUAL_GAIN, means) for means in significant]
 
     def columns_of_names(self) -> set[int]:
         """The categories, and the numbers that `correct` has found to act as such."""
@@ -284,11 +291,3 @@ class Designer:
             if each.of_rows is not None:
                 table[:, k] = (each.of_rows - mean[k]) * encoder.gain[k]
         return encoder, table
-
-
-def may_be_names(survey: Number, values: Array) -> bool:
-    """Whether these are whole numbers, of which enough recur."""
-    recurring = survey.counts[survey.counts > 1].sum() / survey.counts.sum()
-    sample = values[:MOMENT_ROWS]
-    are_whole = np.array_equal(sample, sample.round(), equal_nan=True)
-    return bool(len(survey.counts) > FEW_LEVELS and recurring > 0.1 and are_whole)

@@ -1,4 +1,4 @@
-"""How much an ensemble relies on each group of its inputs, found by shuffling them."""
+"""How much an ensemble relies on each column or feature, found by shuffling them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,14 +19,14 @@ MOST_VALUES = 2**18  # of the first hidden layer, that are held at a time
 
 
 class Effects(NamedTuple):
-    """Of giving each row another's values, for each group. Both are in the units of the loss."""
+    """Of giving each row another's values, for each owner. Both are in the units of the loss."""
 
     harm: Array  # how much the out-of-fold loss grows
     change: Array  # how much it would grow if the ensemble's predictions were the truth
 
 
 def change_between(task: Task, logits: Array, shuffled: Array) -> Array:
-    """Groups x rows: the squared change, or the mean of both Kullback-Leibler divergences."""
+    """Owners x rows: the squared change, or the mean of both Kullback-Leibler divergences."""
     moved = targets.expectations(task, shuffled) - targets.expectations(task, logits)
     change: Array = np.einsum("gro,gro->gr", moved, shuffled - logits)
     return change / 2 if targets.classifies(task) else change
@@ -43,16 +43,16 @@ def later_layers(ensemble: Ensemble) -> Callable[[Array, Array], Array]:
 
 
 def shuffling_effects(
-    ensemble: Ensemble, X: Array, fold: Array, task: Task, group: Array, groups: int
+    ensemble: Ensemble, X: Array, fold: Array, task: Task, owner: Array, owners: int
 ) -> Effects:
-    """`group` has that of each input. The rows must be in random order.
+    """`owner` has the column or feature that each input comes from. The rows must be in random order.
 
-    The first layer is a sum over the groups, so only one term of it changes for each.
+    The first layer is a sum over the owners, so only one term of it changes for each.
     """
     model, members = ensemble.model, len(ensemble.params)
     first = model.layers[0]
-    effects, used = Effects(np.zeros(groups), np.zeros(groups)), np.unique(group)
-    inputs_of = [np.flatnonzero(group == each) for each in used]
+    effects, used = Effects(np.zeros(owners), np.zeros(owners)), np.unique(owner)
+    inputs_of = [np.flatnonzero(owner == each) for each in used]
     first_layer = open_backend(ensemble.backend, replace(model.truncated(1), activations=LINEAR))
     rest = later_layers(ensemble)
     for member, params in enumerate(ensemble.params):

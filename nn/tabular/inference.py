@@ -201,11 +201,7 @@ def novelty(codes: Array, group: Array | None = None) -> float:
 
     If rows come in groups, it is the share of rows whose level only one group has.
     """
-    if group is None:
-        owners = np.bincount(codes)
-    else:
-        groups = group.max(initial=0) + 1
-        owners = np.bincount(np.unique(codes * groups + group) // groups)
+    owners = np.bincount(levels.once_for_each_group(codes, group))
     return float(np.bincount(codes)[owners == 1].sum() / max(len(codes), 1))
 
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from numbann.checks.frames import EXACT_INTEGERS
+from numbann.kernels.model import Array
 from numbann.tabular import cells, times
 from numbann.tabular.numerals import TRUTH
 
@@ -73,6 +74,14 @@ def rounded(name: str) -> str:
     return name_of(float(name)) if is_long else name
 
 
+def once_for_each_group(codes: Array, group: Array | None) -> Array:
+    """The codes, without those that repeat one within a group."""
+    if group is None:
+        return codes
+    pairs = codes * (group.max(initial=0) + 1) + group
+    return np.asarray(codes[np.unique(pairs, return_index=True)[1]])
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     """A cell is the level of its own name, or else the only level that has its meaning."""
@@ -112,11 +121,15 @@ class Vocabulary:
         name = cell if type(cell) is str and cell in self.codes else name_of(cell)
         if (code := self.codes.get(name)) is not None:
             return code
-        if self.by_meaning:
-            code = self._codes_by_stripped_name.get(name.strip())
-            code = self._codes_by_meaning.get(meaning(name)) if code is None else code
-        elif isinstance(cell, cells.DURATIONS):
-            code = self.codes.get(str(cell))  # those models named some durations so
-        if code is None and (self.by_meaning or not isinstance(cell, str)):
-            code = self.codes.get(rounded(name))
-        return UNSEEN if code is None else code
+        if not self.by_meaning:
+            return self._read_as_older_models(cell, name)
+        if (code := self._codes_by_stripped_name.get(name.strip())) is not None:
+            return code
+        return self._codes_by_meaning.get(meaning(name), self.codes.get(rounded(name), UNSEEN))
+
+    def _read_as_older_models(self, cell: Any, name: str) -> float:
+        """For a cell whose name is no level. They named some durations by their text."""
+        if isinstance(cell, str):
+            return UNSEEN
+        other_name = str(cell) if isinstance(cell, cells.DURATIONS) else rounded(name)
+        return self.codes.get(other_name, UNSEEN)

@@ -40,7 +40,7 @@ Report = Callable[[float, float], None]  # takes the share of the work that is d
 
 
 class Training(NamedTuple):
-    """How a group of members is trained."""
+    """How the members of an ensemble are trained."""
 
     folds: int
     hidden: tuple[int, ...]
