@@ -45,9 +45,10 @@ def later_layers(ensemble: Ensemble) -> Callable[[Array, Array], Array]:
 def shuffling_effects(
     ensemble: Ensemble, X: Array, fold: Array, task: Task, owner: Array, owners: int
 ) -> Effects:
-    """`owner` has the column or feature that each input comes from. The rows must be in random order.
+    """`owner` has the column or feature that each input comes from.
 
-    The first layer is a sum over the owners, so only one term of it changes for each.
+    The rows must be in random order. The first layer is a sum over the owners, so only one term of
+    it changes for each.
     """
     model, members = ensemble.model, len(ensemble.params)
     first = model.layers[0]

@@ -34,11 +34,15 @@ WORTH_TRYING = 0.3  # of the sample: well below the half of the distinct cells t
 FEW_CODES = 20  # up to this many whole numbers, all written as text, are a category
 FEWEST_IDS = 9  # fewer levels may all differ by chance
 HARDLY_RECUR = 0.1  # from this novelty on, a category is a poor stand-in for numbers
+DIGIT_SHARE, LONGEST_DATE = 0.25, 50  # of a text's characters; a sentence may hold a number too
 
 SPREADSHEET_ERROR = re.compile(r"#[^\W\d].*[!?]|#+|err:\d+")  # such as #DIV/0! and #NAME?
 CODE = re.compile(r"[-+<>]?[0-9]+[a-z+]?|true|false", re.IGNORECASE)  # such as 7, 2A and 5+
 # No quantity has a leading zero, or more digits than a float holds.
 ONLY_A_CODE = re.compile(rf"0\d+[a-z]?|\d{{{len(str(EXACT_INTEGERS))},}}", re.IGNORECASE)
+# Digits around a mark, as in 1.5, 1/2, 1:30 and 5'11, in 5 ft 11, or among signs, as in ~150.
+LIKE_A_NUMBER = re.compile(r"\d[.,٫:/']\d|^\d+ ?[a-z]+ \d|^[^\w#]*\d+\W*$")
+IP_ADDRESS = re.compile(r"\d+(\.\d+){3}")
 LOST_THOUSANDS = (
     "has fractions of three decimals, while other columns have decimal commas. If its points mark "
     'thousands, read the file with pandas.read_csv(thousands=".", decimal=",").'
@@ -71,6 +75,15 @@ class Cells:
     def texts(self) -> list[str]:
         return tidy_texts(self.sample)
 
+    @cached_property
+    def trials(self) -> dict[Spelling, Reading]:
+        """The spellings that the sample suggests, the likeliest first, and how each reads it."""
+        if not suggested_by(tidy_texts(self.distinct[:: len(self.distinct) // SAMPLE + 1])):
+            return {}  # a column of words need not be sorted
+        is_duration = [isinstance(cell, cells.DURATIONS) for cell in self.sample]
+        spellings = [Durations()] if is_duration and all(is_duration) else suggested_by(self.texts)
+        return {spelling: Reading.of(self.sample, spelling) for spelling in spellings}
+
 
 def is_error(cell: Any) -> bool:
     return isinstance(cell, str) and bool(SPREADSHEET_ERROR.fullmatch(cells.tidy(cell)))
@@ -90,21 +103,13 @@ def suggested_by(texts: list[str]) -> list[Spelling]:
     return [*numerals.candidates(texts), *times.candidates(texts)]
 
 
-def try_on_sample(column: Cells) -> dict[Spelling, Reading]:
-    """The spellings that the sample suggests, the likeliest first, and how each reads it."""
-    if not suggested_by(tidy_texts(column.distinct[:: len(column.distinct) // SAMPLE + 1])):
-        return {}  # a column of words need not be sorted
-    is_duration = [isinstance(cell, cells.DURATIONS) for cell in column.sample]
-    spellings = [Durations()] if is_duration and all(is_duration) else suggested_by(column.texts)
-    return {spelling: Reading.of(column.sample, spelling) for spelling in spellings}
-
-
 def alike(one: Reading, other: Reading) -> bool:
     return np.array_equal(one.numbers, other.numbers, equal_nan=True)
 
 
-def best_readings(column: Cells, trials: dict[Spelling, Reading]) -> dict[Spelling, Reading]:
+def best_readings(column: Cells) -> dict[Spelling, Reading]:
     """Of all the cells, by the spellings that leave the fewest strays."""
+    trials = column.trials
     fewest = min((trial.is_stray.mean() for trial in trials.values()), default=1.0)
     if 1 - fewest < WORTH_TRYING:
         return {}
@@ -173,25 +178,37 @@ def about_doubt(column: Cells, readings: dict[Spelling, Reading]) -> str:
     return ""
 
 
-def is_beyond_reading(text: str) -> bool:
-    """Whether it is a number such as 1.2k, or a date in an unknown language or form."""
+def looks_measured(text: str) -> bool:
+    """Whether a tidy text looks like a number, a duration or a date, in whatever spelling."""
     quantity = numerals.split(text)
-    is_multiple = quantity is not None and quantity.unit in numerals.MULTIPLES
-    return is_multiple or bool(times.LIKE_A_DATE.search(text))
+    if quantity is not None and numerals.MULTIPLE.fullmatch(quantity.unit):
+        return True
+    if times.LIKE_A_DATE.search(text) and len(text) <= LONGEST_DATE:
+        return True
+    has_many_digits = sum(map(str.isdigit, text)) >= DIGIT_SHARE * len(text)
+    return has_many_digits and bool(LIKE_A_NUMBER.search(text)) and not IP_ADDRESS.fullmatch(text)
 
 
-def about_mixture(column: Cells, trials: dict[Spelling, Reading]) -> str:
-    """The warning for a category that is mostly quantities or dates, but not in one spelling."""
-    is_stray = np.array([trial.is_stray for trial in trials.values()])
-    best = is_stray[is_stray.sum(axis=1).argmin()]
-    is_quantity = ~is_stray.all(axis=0) | np.array(list(map(is_beyond_reading, column.texts)))
-    is_code = np.array([bool(CODE.fullmatch(text)) for text in column.texts])
-    only_codes = np.mean(is_quantity & ~is_code) <= STRAY_SHARE  # such as the numbers of tickets
-    if is_quantity.mean() <= 0.5 or only_codes or not best.any():
+def about_lost_order(column: Cells, has_category_dtype: bool) -> str:
+    """The warning for a category of what seem to be numbers or dates.
+
+    A net can still learn levels that recur. Of the others it loses everything.
+    """
+    if novelty(column.rows[column.rows >= 0]) <= HARDLY_RECUR or not column.texts:
         return ""
+    strays = [trial.is_stray for trial in column.trials.values()]
+    is_stray = np.array(strays or [np.ones(len(column.texts), bool)])  # spellings x cells
+    is_measured = ~is_stray.all(axis=0) | np.array(list(map(looks_measured, column.texts)))
+    is_code = np.array([bool(CODE.fullmatch(text.removesuffix(".0"))) for text in column.texts])
+    only_codes = np.mean(is_measured & ~is_code) <= STRAY_SHARE  # such as the numbers of tickets
+    fewest_strays = is_stray[is_stray.sum(axis=1).argmin()]
+    if is_measured.mean() <= 0.5 or only_codes or not (has_category_dtype or fewest_strays.any()):
+        return ""
+    cell = example(column.sample, fewest_strays)
+    reason = f"no one spelling reads them all, and the best fails on {cell}"
     return (
-        "is taken as a category, though most of its values look like numbers or dates: no one "
-        f"spelling reads them all, and the best fails on {example(column.sample, best)}. "
+        "is taken as a category, though most of its values look like numbers or dates: "
+        f"{'it has the dtype of one' if has_category_dtype else reason}. "
         "Convert it, or list it in categorical_features."
     )
 
@@ -217,41 +234,37 @@ def with_novelty(column: Column, values: Array, group: Array | None) -> Column:
     return Column(replace(vocabulary, novelty=share))
 
 
-def learn_category(column: Cells) -> Learnt:
+def learn_category(column: Cells, *warnings: str) -> Learnt:
     names = list(map(levels.name_of, column.distinct))
     known = set(names)
     if len(known - {""}) == np.count_nonzero(column.rows >= 0) >= FEWEST_IDS:
         only_gaps = Column(Vocabulary([""]), "no value repeats")
-        return Learnt(only_gaps, np.where(column.rows < 0, 0.0, UNSEEN))
+        return Learnt(only_gaps, np.where(column.rows < 0, 0.0, UNSEEN), warnings)
     vocabulary = Vocabulary(sorted(known))
     codes = np.fromiter(map(vocabulary.codes.get, names), float)
-    return Learnt(Column(vocabulary), codes[column.rows])
+    return Learnt(Column(vocabulary), codes[column.rows], warnings)
 
 
-def learn_column(values: Any, is_category: bool) -> Learnt:
-    """`values` are from `frames.cells_of`."""
+def learn_column(values: Any, is_listed: bool, has_category_dtype: bool) -> Learnt:
+    """`values` are from `frames.cells_of`. `is_listed` is whether `categorical_features` has it."""
     values = with_native_floats(values)
-    if is_category:
-        return learn_category(Cells(values))
-    if isinstance(values, np.ndarray) and values.dtype.kind in NUMERIC + "mM":
+    is_typed = isinstance(values, np.ndarray) and values.dtype.kind in NUMERIC + "mM"
+    if is_typed and not (is_listed or has_category_dtype):
         typed = Column({"M": Dates, "m": Durations}.get(values.dtype.kind, Numerals)())
         return Learnt(typed, typed.read(values)[0])
 
     column = Cells(values)
-    trials = try_on_sample(column)
-    readings = best_readings(column, trials)
-    if readings:
-        spelling, reading = next(iter(readings.items()))
-        if reads_nearly_all(column, reading):
-            if isinstance(spelling, Numerals) and are_codes(column):
-                return learn_category(column)
-            strays = about_strays(spelling, column.distinct, reading.is_stray, column.rows)
-            warnings = strays, about_doubt(column, readings)
-            return Learnt(Column(spelling), reading.numbers[column.rows], warnings)
-    category = learn_category(column)
-    if trials and novelty(column.rows[column.rows >= 0]) > HARDLY_RECUR:
-        return category._replace(warnings=(about_mixture(column, trials),))
-    return category
+    if is_listed:
+        return learn_category(column)
+    readings = {} if has_category_dtype else best_readings(column)
+    spelling = next(iter(readings), None)
+    if spelling is None or not reads_nearly_all(column, readings[spelling]):
+        return learn_category(column, about_lost_order(column, has_category_dtype))
+    if isinstance(spelling, Numerals) and are_codes(column):
+        return learn_category(column)
+    numbers, is_stray = readings[spelling]
+    strays = about_strays(spelling, column.distinct, is_stray, column.rows)
+    return Learnt(Column(spelling), numbers[column.rows], (strays, about_doubt(column, readings)))
 
 
 def has_lost_thousands(values: Array) -> bool:
@@ -295,9 +308,10 @@ def learn_columns(table: Any, categorical: set[int], rows: Array) -> tuple[list[
     columns, values = [], np.empty((table.shape[1], len(rows)))
     taken = slice(None) if len(rows) == len(table) else rows
     for k, series in enumerate(frames.columns_of(table)):
-        is_category = k in categorical or frames.is_categorical(series)
         try:
-            column, values[k], warnings = learn_column(frames.cells_of(series)[taken], is_category)
+            column, values[k], warnings = learn_column(
+                frames.cells_of(series)[taken], k in categorical, frames.is_categorical(series)
+            )
         except frames.READ_ERRORS as error:
             raise blame(table, k, error) from None
         if is_empty(column, values[k]):

@@ -17,12 +17,17 @@ TRUTH = {"true": 1.0, "false": 0.0}
 INFINITIES = "inf", "-inf"
 POINT, COMMA, EITHER = ".", ",", ".,"  # decimal marks
 MOST_UNITS = 3  # that are tried on a column
-MULTIPLES = {"k", "m", "b", "bn"}  # beside bare numbers, as in 950 and 1.2k, these are no units
+# Beside bare numbers these are no units: they change the size of a number, as in 950 and 1.2k, or
+# its sign, as an accountant's CR and DR do.
+MULTIPLE = re.compile(
+    r"([kmb]|[mbt]n|mio|mil|mln|mrd|tsd|thousand|[mb]illion|lakh|lac|crore|[cd]r|[千万萬亿億])\.?"
+)
 
 SYMBOL = r"[$£¥¢฿%\u20a0-\u20bf]"
 # Only a currency may stand before a number. Any other word there makes a name, such as "shop 7".
 CURRENCY = rf"""[a-z]{{0,3}}{SYMBOL}|(?:rs|kr|fr|rp)\.?|zł|kč|aed|aud|brl|cad|chf|cny|czk|dkk|eur
     |gbp|hkd|huf|idr|inr|jpy|krw|mxn|nok|nzd|pln|rub|sek|sgd|try|usd|zar
+    |ars|bdt|clp|egp|ils|kes|myr|ngn|php|pkr|rmb|ron|thb|twd|uah|vnd
     |[a-z]{{1,3}}(?=\ -?\d+[.,]\d)  # any short word before a fraction, as in Ksh 120.50
     """
 QUANTITY = re.compile(
@@ -118,7 +123,7 @@ class Numerals:
 
 def is_unit(suffix: str, counts: Counter[str]) -> bool:
     """`counts` has how often each suffix occurs in a column, and under "" the bare numbers."""
-    if not suffix or (counts[""] > 0 and (suffix in MULTIPLES or counts[suffix] == 1)):
+    if not suffix or (counts[""] > 0 and (MULTIPLE.fullmatch(suffix) or counts[suffix] == 1)):
         return False
     may_end_a_code = len(suffix) == 1 and suffix.isascii() and suffix.isalpha()  # as in 136A
     least_share = 0.5 if may_end_a_code else cells.STRAY_SHARE

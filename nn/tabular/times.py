@@ -19,7 +19,8 @@ FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
 # pandas makes a date of almost anything, such as "7" or "may", and swaps a day and a month that do
 # not fit. So it gets only text of these forms, with the year in full and numbers in ISO's order.
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-MONTH = r"(?P<month>(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+MONTH = rf"(?P<month>(?:{MONTHS})[a-z]*)\.?"
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 YEAR, LONG_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>\d{4})"
 MARK, SPACE = r" ?[-/.年月년월] ?", r"[-/., ]*"
@@ -47,7 +48,13 @@ DATE_FORMS = [
 ]
 DATE_FORMS.append(re.compile(rf"{WEEKDAY}{MONTH} {DAY}{TIME} {LONG_YEAR}"))  # as C's ctime
 # What looks like a date, in any language. It only decides whether there is a warning.
-LIKE_A_DATE = re.compile(r"\b\d\d?\W+(\d\d?|(de )?[^\W\d]{3,})\W+(de )?(19|20)\d\d\b")
+LIKE_A_DATE = re.compile(
+    rf"""\b\d\d?\W+(\d\d?|(de\ )?[^\W\d]{{3,}})\W+(de\ )?(19|20)\d\d\b  # 31 März 1988
+    |\b(19|20)\d\d\D\d\d?\D\d\d?(?!\d)  # 1988 12 31
+    |\b({MONTHS})\W*\d|\d\W*({MONTHS})\b  # Dec 88
+    """,
+    re.VERBOSE,
+)
 FIRST_WORD = re.compile(rf"-?{WEEKDAY}(q?\d|{MONTH})")  # of every date and duration
 # As pandas and Python write a duration, or a time of day. 59:30 is neither.
 DURATION = re.compile(

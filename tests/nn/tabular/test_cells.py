@@ -251,6 +251,42 @@ def test_two_spellings_in_one_column_are_not_read_as_one(forms):
         assert kind_of([forms[k % 2].format(k) for k in range(10, 90)]) == "category"
 
 
+UNREAD = {
+    "prefix": [f"R{x}" for x in abs(AMOUNTS)],
+    "estimate": [f"~{k}" for k in range(300)],
+    "fraction": [f"{k // 8} {k % 8}/8" for k in range(300)],
+    "feet": [f"{k // 12} ft {k % 12} in" for k in range(300)],
+    "credit": [f"{abs(x)}{' CR' * bool(x < 0)}" for x in AMOUNTS],
+    "millions": [f"{x / 1e6:.2f} Mio." if x > 1e5 else str(x) for x in AMOUNTS],
+    "myriads": [f"{x / 1e4:.2f}万" if x > 1e4 else str(x) for x in AMOUNTS],
+    "camera": list(TIMES.strftime("%Y:%m:%d %H:%M:%S")),
+    "day before month": list(TIMES.strftime("%Y-%d-%m")),
+    "short month": list(TIMES.strftime("%b%y")),
+    "categorical numbers": pd.Categorical(AMOUNTS),
+    "categorical dates": pd.Categorical(TIMES.astype(str)),
+}
+
+
+@pytest.mark.parametrize("cells", UNREAD.values(), ids=UNREAD)
+def test_numbers_and_dates_do_not_become_a_category_in_silence(cells):
+    with pytest.warns(UserWarning, match="'x'.*category.*look like numbers or dates"):
+        assert kind_of(cells) == "category"
+    learn(frame(cells), categorical=[0])
+
+
+def test_names_and_sentences_become_one_in_silence():
+    for form in (
+        "A-{}",
+        "#{}",
+        "10.0.0.{}",
+        "555-201-{:04}",
+        "Market {}",
+        "It took about {}.5 hours",
+    ):
+        assert kind_of(list(map(form.format, range(200)))) == "category"
+    assert kind_of(pd.Categorical([*np.arange(200.0), None])) == "category"
+
+
 IDS = [617700169958293503 + 1000 * k for k in range(2)]
 DAYS = [datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)]
 WAITS = [datetime.timedelta(30), datetime.timedelta(1, 60)]
