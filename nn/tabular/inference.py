@@ -32,6 +32,7 @@ from numbann.tabular.times import Dates, Durations
 SAMPLE = 100  # distinct cells on which spellings are tried first
 WORTH_TRYING = 0.3  # of the sample: well below the half of the distinct cells that must be read
 FEW_CODES = 20  # up to this many whole numbers, all written as text, are a category
+TYPO_SHARE = 0.01  # of the rows; so few numbers with a leading zero do not make a column of codes
 FEWEST_IDS = 9  # fewer levels may all differ by chance
 HARDLY_RECUR = 0.1  # from this novelty on, a category is a poor stand-in for numbers
 DIGIT_SHARE, LONGEST_DATE = 0.25, 50  # of a text's characters; a sentence may hold a number too
@@ -141,8 +142,9 @@ def are_codes(column: Cells) -> bool:
         return False
     if any("." in text for text in column.texts):
         return False
-    texts = [cell.strip() for cell in column.distinct if isinstance(cell, str)]
-    if any(map(ONLY_A_CODE.fullmatch, texts)):
+    texts = [cell.strip() if isinstance(cell, str) else "" for cell in column.distinct]
+    only_codes = np.flatnonzero([bool(ONLY_A_CODE.fullmatch(text)) for text in texts])
+    if column.counts[only_codes].sum() > TYPO_SHARE * column.counts.sum():
         return True
     present = [text for text in texts if not cells.is_gap(text)]
     if len(present) > FEW_CODES or not all(map(CODE.fullmatch, present)):

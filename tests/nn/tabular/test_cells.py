@@ -243,6 +243,13 @@ def test_names_stay_a_category(levels):
     assert len(set(values)) == len(set(levels))
 
 
+@pytest.mark.parametrize("odd", ["05", "9" * 17])
+@pytest.mark.parametrize("form", ["{}", "{:,}", "${}"])
+def test_one_cell_like_a_code_leaves_a_column_of_numbers(form, odd):
+    numbers = range(900, 1200)
+    assert_reads([odd, *map(form.format, numbers)], [float(odd), *numbers])
+
+
 @pytest.mark.parametrize(
     "forms", [("{} kg", "{} lb"), ("{}", "{}.5k"), ("13/01/19{:02}", "01/13/19{:02}")]
 )
