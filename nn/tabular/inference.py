@@ -169,6 +169,14 @@ def about_doubt(column: Cells, readings: dict[Spelling, Reading]) -> str:
             f"has dates whose day and month cannot be told apart, such as {cell}. They are read "
             f"{spelling.order}. To choose, convert the column with pandas.to_datetime(format=...)."
         )
+    if isinstance(spelling, Durations):
+        # If all the cells have one colon, the choice only scales the column.
+        has_longer_cells = np.any(reading.numbers[~differs] > 0)
+        warning = (
+            f"has durations that may be hours and minutes or minutes and seconds, such as {cell}. "
+            "They are read as hours and minutes. To choose, write all as hours:minutes:seconds."
+        )
+        return warning if has_longer_cells else ""
     # If all the cells have the mark, it only scales the column. A comma before three digits is
     # the usual mark of thousands.
     if "." in cell and numerals.mixes_points_with_whole_numbers(column.texts):

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,11 +24,12 @@ MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 MONTH = rf"(?P<month>(?:{MONTHS})[a-z]*)\.?"
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 YEAR, LONG_YEAR = r"(?P<year>\d{4}|\d\d)", r"(?P<year>\d{4})"
-MARK, SPACE = r" ?[-/.年月년월] ?", r"[-/., ]*"
+MARK, SPACE = r" ?[-/.年月년월] ?", r"[-/.,' ]*"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?|\d\d? ?[ap]\.?m\.?"
-ZONE = r"(?:z|utc|[a-z]{2,3}t)? ?(?P<zone>[-+][\d:]+)?"  # names such as CST are ambiguous
-TIME = rf"[.日일]?(?:(?: ?[-,] | |t|:| at )(?P<clock>{CLOCK}) ?{ZONE})?"
+ZONE_NAME = r"(?: ?\(?(?:z|utc|[a-z]{2,3}t|[a-z]+/[a-z_/]+)\)?)?"  # ignored: CST is ambiguous
+ZONE = rf"{ZONE_NAME} ?(?P<zone>[-+][\d:]+)?{ZONE_NAME}"
+TIME = rf"[.日일]?(?:(?: ?[-,] | |t|:| at )(?P<clock>{CLOCK}){ZONE})?"
 IN_ANY_ORDER = rf"(?P<first>\d\d?){MARK}(?P<second>\d\d?){MARK}{YEAR}"
 DATE_FORMS = [
     re.compile(WEEKDAY + form + TIME)
@@ -35,7 +37,7 @@ DATE_FORMS = [
         IN_ANY_ORDER,
         rf"{LONG_YEAR}{MARK}(?P<month>\d\d?){MARK}{DAY}",
         rf"{DAY}(?: of)?{SPACE}{MONTH}{SPACE}{YEAR}",
-        rf"{MONTH}{SPACE}{DAY}[-/., ]+{YEAR}",
+        rf"{MONTH}{SPACE}{DAY}[-/.,' ]+{YEAR}",
         rf"{LONG_YEAR}{SPACE}{MONTH}{SPACE}{DAY}",
         rf"{LONG_YEAR}[-/年](?P<month>\d\d?)月?",
         rf"(?P<month>\d\d?)[-/]{LONG_YEAR}",
@@ -59,8 +61,14 @@ FIRST_WORD = re.compile(rf"-?{WEEKDAY}(q?\d|{MONTH})")  # of every date and dura
 # As pandas and Python write a duration, or a time of day. 59:30 is neither.
 DURATION = re.compile(
     r"(?:(?P<days>-?\d+) days?,? ?\+?)?"
-    r"(?:(?P<hours>\d+(?=:\d\d:)|[01]?\d|2[0-3]):(?P<minutes>[0-5]\d)"
-    r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?)?"
+    r"(?:(?P<hours>\d+(?=:\d\d:)|[01]?\d|2[0-4])(?::(?P<minutes>[0-5]\d)|(?= ?[ap]))"
+    r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))? ?(?:(?P<half>[ap])\.?m\.?)?)?"
+)
+MINUTES_AND_SECONDS = re.compile(r"(?P<minutes>\d+):(?P<seconds>[0-5]\d(?:\.\d+)?)")
+UNITS = {"days": "d|days?", "hours": "h|hrs?|hours?", "minutes": "m|mins?|minutes?"}
+UNITS["seconds"] = "s|secs?|seconds?"
+WITH_UNITS = re.compile(  # as in 1h 30m
+    "".join(rf"(?:(?P<{unit}>\d+(?:\.\d+)?) ?(?:{names}),? ?)?" for unit, names in UNITS.items())
 )
 
 
@@ -75,9 +83,8 @@ def date_seconds(cell: Any) -> float:
     return float((cell.replace(tzinfo=cell.tzinfo or UTC) - EPOCH).total_seconds())
 
 
-def full_year(digits: str) -> str:
-    century = "19" if int(digits) >= FIRST_SHORT_YEAR else "20"
-    return century + digits if len(digits) == 2 else digits
+def match_date(text: str) -> re.Match[str] | None:
+    return next(filter(None, (form.fullmatch(text) for form in DATE_FORMS)), None)
 
 
 @dataclass(frozen=True)
@@ -88,9 +95,12 @@ class Dates:
     noun: ClassVar[str] = "dates"
 
     order: str = ""
+    first_short_year: int = FIRST_SHORT_YEAR  # two digits from here on are a year before 2000
 
     def describe(self) -> str:
-        return self.order
+        is_usual = self.first_short_year == FIRST_SHORT_YEAR
+        century = "" if is_usual else f"years from {1900 + self.first_short_year}"
+        return ", ".join(filter(None, [self.order, century]))
 
     def read(self, cell: Any) -> float:
         """NaN for a gap. Raises ValueError for anything else that is no date in this spelling."""
@@ -107,8 +117,7 @@ class Dates:
 
     def rewrite(self, text: str) -> str:
         """A tidy text, in a form that has only one meaning."""
-        match = next(filter(None, (form.fullmatch(text) for form in DATE_FORMS)), None)
-        if match is None:
+        if not (match := match_date(text)):
             raise ValueError(text)
         part = match.groupdict("")
         if "first" in part:
@@ -117,7 +126,8 @@ class Dates:
             day, month, year = "1", str(3 * int(part["quarter"]) - 2), part["year"]
         else:
             day, month, year = part.get("day", "1"), part["month"], part["year"]
-        year = full_year(year)
+        if len(year) == 2:
+            year = ("19" if int(year) >= self.first_short_year else "20") + year
         if month.isdigit():
             written = date(int(year), int(month), int(day)).isoformat()
         else:
@@ -144,8 +154,10 @@ class Durations:
     kind: ClassVar[str] = cells.NUMBER
     noun: ClassVar[str] = "durations"
 
+    short_is_minutes: bool = False  # whether 12:30 has minutes and seconds, or hours and minutes
+
     def describe(self) -> str:
-        return "duration or time of day"
+        return "minutes and seconds" if self.short_is_minutes else "duration or time of day"
 
     def read(self, cell: Any) -> float:
         """NaN for a gap. Raises ValueError for anything else that is no duration."""
@@ -153,12 +165,33 @@ class Durations:
             return math.nan
         if isinstance(cell, cells.DURATIONS):
             return cells.duration_seconds(cell)
-        if not (match := DURATION.fullmatch(cells.tidy(cells.as_text(cell)))):
+        text = cells.tidy(cells.as_text(cell))
+        match = MINUTES_AND_SECONDS.fullmatch(text) if self.short_is_minutes else None
+        if not (match := match or DURATION.fullmatch(text) or WITH_UNITS.fullmatch(text)):
             raise ValueError(cell)
-        days, hours, minutes, seconds = map(float, match.groups("0")[:4])
-        if match["half"]:
-            hours = hours % 12 + 12 * (match["half"] == "pm")
+        part = match.groupdict()
+        days, hours, minutes, seconds = (float(part.get(unit) or 0) for unit in UNITS)
+        if half := part.get("half"):
+            hours = hours % 12 + 12 * (half == "p")
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def first_short_year(years: set[int]) -> int:
+    """Where the century turns among these years of two digits: in the longest run without one."""
+    if not years:
+        return FIRST_SHORT_YEAR
+    ordered = sorted(years)
+    last, first = max(pairwise([*ordered, ordered[0] + 100]), key=lambda pair: pair[1] - pair[0])
+    if any(last < year <= first for year in (FIRST_SHORT_YEAR, FIRST_SHORT_YEAR + 100)):
+        return FIRST_SHORT_YEAR
+    return (last + first + 1) // 2 % 100
+
+
+def dates_in(order: str, texts: list[str]) -> Dates:
+    """The spelling of these tidy texts, if their numbers have this order."""
+    parts = [match.groupdict() for match in map(match_date, texts) if match]
+    years = [part.get("first", "") if order == YEAR_FIRST else part["year"] for part in parts]
+    return Dates(order, first_short_year({int(year) for year in years if len(year) == 2}))
 
 
 def candidates(texts: list[str]) -> list[Dates | Durations]:
@@ -167,7 +200,10 @@ def candidates(texts: list[str]) -> list[Dates | Durations]:
         return []
     matches = [match for match in map(DATE_FORMS[0].fullmatch, texts) if match]
     if not matches:
-        return [Dates(), Durations()]
+        durations = [Durations()]
+        if any(map(MINUTES_AND_SECONDS.fullmatch, texts)):
+            durations.append(Durations(short_is_minutes=True))
+        return [dates_in("", texts), *durations]
     firsts, seconds, lasts = (
         {int(match[name]) for match in matches} for name in ("first", "second", "year")
     )
@@ -179,4 +215,4 @@ def candidates(texts: list[str]) -> list[Dates | Durations]:
     ends_like_days = min(lasts) >= 1 and max(lasts) in LAST_DAYS
     if ends_like_days and (len(lasts) > len(firsts) or not 1 <= min(firsts) <= max(firsts) <= 31):
         orders.insert(0, YEAR_FIRST)
-    return list(map(Dates, orders))
+    return [dates_in(order, texts) for order in orders]

@@ -131,7 +131,9 @@ def test_dates_in_other_forms():
     assert_reads(days.to_period("D"), seconds(days))
     assert_reads(days.to_period("Q"), seconds(days.to_period("Q").to_timestamp()))
     assert_reads(TIMES.strftime("%a %b %d %H:%M:%S CET %Y"), seconds(TIMES))
-    assert_reads(TIMES.strftime("%d/%m/%Y %H:%M +0100"), seconds(TIMES) - 3600)
+    for zone in "+0100", "GMT+0100 (CET)", "+0100 CET":
+        assert_reads(TIMES.strftime(f"%d/%m/%Y %H:%M {zone}"), seconds(TIMES) - 3600)
+    assert_reads(TIMES.strftime("%Y-%m-%d %H:%M:%S Europe/Paris"), seconds(TIMES))
     forms = ["%d/%m/%Y", "%Y-%m-%d", "%d %b %y"]
     assert_reads([day.strftime(forms[k % 3]) for k, day in enumerate(days)], seconds(days))
 
@@ -185,6 +187,30 @@ def test_durations_and_times_of_day():
         assert_reads(cells, waits.total_seconds())
     for cells in TIMES.strftime("%H:%M"), TIMES.strftime("%I:%M %p"), TIMES.time:
         assert_reads(cells, (TIMES - TIMES.normalize()).total_seconds())
+    hours = TIMES.floor("h")
+    for cells in hours.strftime("%I%p"), hours.strftime("%I:%M %p").str.replace("M", ".m."):
+        assert_reads(cells, 3600 * hours.hour)
+
+
+def test_durations_with_units_or_without_hours():
+    def clock(s):
+        return (
+            f"{s // 3600}:{s // 60 % 60:02}:{s % 60:02}" if s >= 3600 else f"{s // 60}:{s % 60:02}"
+        )
+
+    laps = np.arange(20, 5000, 17)
+    assert_reads(map(clock, laps), laps)
+    assert_reads([f"{s // 60}:{s % 60:02}.5" for s in laps], laps + 0.5)
+    assert_reads([f"{m // 60}h {m % 60}m".removeprefix("0h ") for m in laps], 60 * laps)
+    assert_reads([f"{s // 60} min, {s % 60} secs" for s in laps], laps)
+    with pytest.warns(UserWarning, match="'x'.*or minutes and seconds.*'0:20'"):
+        learn(frame([clock(s) for s in laps if not 1200 < s < 3600]))
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%y-%m-%d", "%d %b '%y"])
+def test_short_years_of_birth_stay_in_order(form):
+    days = pd.date_range("1935-01-01", "2004-12-31", freq="83D")
+    assert_reads(days.strftime(form), seconds(days))
 
 
 @pytest.mark.parametrize(
