@@ -17,15 +17,18 @@ from numbann.kernels.model import Array
 from numbann.tabular import cells
 from numbann.tabular.levels import UNSEEN, Vocabulary
 from numbann.tabular.messages import blame, example, warn_of_column
-from numbann.tabular.numerals import Numerals
+from numbann.tabular.numerals import COMMA, MARKS, Numerals, are_shares, has_lost_thousands
 from numbann.tabular.times import Dates, Durations
 
 FEW_ROWS = 8  # up to here, reading cell by cell is quicker than reading column by column
+FIRST_CELLS = 1000  # that show whether a column has changed its scale
 SURPRISING = 0.01  # unseen levels get a warning if so many had less than this chance
 
 Spelling = Numerals | Durations | Dates
 # The types of array that each spelling takes whole, without looking at their cells.
 NATIVE_KINDS = {Numerals: NUMERIC, Durations: "m", Dates: "M", Vocabulary: ""}
+# Given the chance, pandas makes a fraction of 1.234, and a spreadsheet makes 0.12 of 12%.
+RESCALED_BY_READERS = Numerals(COMMA), *(Numerals(mark, "%") for mark in MARKS)
 
 
 def as_table(X: Any) -> Any:
@@ -117,6 +120,28 @@ def about_strays(spelling: Spelling, distinct: Sequence[Any], is_stray: Array, r
     )
 
 
+def about_scale(
+    spelling: Spelling | Vocabulary, given: Sequence[Any] | Array, numbers: Array
+) -> str:
+    """The warning, if a reader of files seems to have scaled some of these cells its own way."""
+    if spelling not in RESCALED_BY_READERS:
+        return ""
+    given, numbers = given[:FIRST_CELLS], numbers[:FIRST_CELLS]
+    if spelling == Numerals(COMMA):
+        is_parsed = np.array([not isinstance(cell, str) for cell in given])
+        warning = (
+            "had decimal commas in training, and now has fractions of three decimals. If their "
+            'points mark thousands, read the file with pandas.read_csv(thousands=".", decimal=",").'
+        )
+        return warning if has_lost_thousands(numbers[is_parsed]) else ""
+    is_bare = np.array(["%" not in cells.tidy(cells.as_text(cell)) for cell in given])
+    warning = (
+        "holds percentages, but its numbers without a % are all at most 1. They count as written, "
+        "so 0.12 is 0.12%. If it means 12%, multiply them by 100."
+    )
+    return warning if are_shares(numbers[is_bare]) else ""
+
+
 def about_unseen(vocabulary: Vocabulary, distinct: Sequence[Any], codes: Array, rows: Array) -> str:
     """The warning, if most rows have unseen levels though training gave no reason to expect it."""
     if vocabulary.novelty > 0.5 or UNSEEN not in codes:
@@ -147,15 +172,15 @@ class Column:
         """The floats for `frames.cells_of` a column, and a warning that may be empty."""
         spelling, values = self.spelling, with_native_floats(values)
         if isinstance(values, np.ndarray) and values.dtype.kind in NATIVE_KINDS[type(spelling)]:
-            return cells.seconds(values) if values.dtype.kind in "mM" else values, ""
+            numbers = cells.seconds(values) if values.dtype.kind in "mM" else values
+            return numbers, about_scale(spelling, numbers, numbers)
         rows, distinct = factorize(values)
         if isinstance(spelling, Vocabulary):
             numbers = np.fromiter(map(spelling.read, distinct), float)
-            warning = about_unseen(spelling, distinct, numbers, rows)
-        else:
-            numbers, is_stray = Reading.of(distinct, spelling)
-            warning = about_strays(spelling, distinct, is_stray, rows)
-        return numbers[rows], "" if self.unused else warning
+            return numbers[rows], about_unseen(spelling, distinct, numbers, rows)
+        numbers, is_stray = Reading.of(distinct, spelling)
+        strays = about_strays(spelling, distinct, is_stray, rows)
+        return numbers[rows], strays or about_scale(spelling, distinct, numbers)
 
 
 class Reader:
@@ -164,16 +189,22 @@ class Reader:
     def __init__(self, columns: list[Column]) -> None:
         self.columns = columns
         self.cell_readers = [column.spelling.read for column in columns]
-        self.all_numbers = all(isinstance(column.spelling, Numerals) for column in columns)
         self.vocabularies = [  # of the categories whose unseen levels may need a warning
             (k, column.spelling)
             for k, column in enumerate(columns)
             if isinstance(column.spelling, Vocabulary) and not column.unused
         ]
+        self.rescalable = [
+            (k, column.spelling)
+            for k, column in enumerate(columns)
+            if column.spelling in RESCALED_BY_READERS and not column.unused
+        ]
+        are_numbers = all(isinstance(column.spelling, Numerals) for column in columns)
+        self.plain_numbers = are_numbers and not self.rescalable
 
     def read(self, table: Any) -> Array:
         """Columns x rows."""
-        if isinstance(table, np.ndarray) and self.all_numbers and table.dtype.kind in NUMERIC:
+        if isinstance(table, np.ndarray) and self.plain_numbers and table.dtype.kind in NUMERIC:
             return np.asarray(table.T, float)
         if len(table) <= FEW_ROWS and (is_frame(table) or table.dtype.kind == "O"):
             try:
@@ -186,13 +217,15 @@ class Reader:
                 values[k], warning = self.columns[k].read(frames.cells_of(series))
             except frames.READ_ERRORS as error:
                 raise blame(table, k, error) from None
-            warn_of_column(table, k, warning)
+            warn_of_column(table, k, "" if self.columns[k].unused else warning)
         return values
 
     def _read_cells(self, table: Any) -> Array:
         rows = frames.rows_of(table)
         numbers = [list(map(operator.call, self.cell_readers, row)) for row in rows]
         values = np.array(numbers).T
+        for k, spelling in self.rescalable:
+            warn_of_column(table, k, about_scale(spelling, [row[k] for row in rows], values[k]))
         if any(UNSEEN in row for row in numbers):
             for k, vocabulary in self.vocabularies:
                 if any(row[k] == UNSEEN for row in numbers):

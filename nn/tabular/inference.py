@@ -20,6 +20,7 @@ from numbann.tabular.columns import (
     Column,
     Reading,
     Spelling,
+    about_scale,
     about_strays,
     factorize,
     with_native_floats,
@@ -274,24 +275,19 @@ def learn_column(values: Any, is_listed: bool, has_category_dtype: bool) -> Lear
         return learn_category(column)
     numbers, is_stray = readings[spelling]
     strays = about_strays(spelling, column.distinct, is_stray, column.rows)
-    return Learnt(Column(spelling), numbers[column.rows], (strays, about_doubt(column, readings)))
-
-
-def has_lost_thousands(values: Array) -> bool:
-    """Whether these may be whole numbers such as 1.234, whose point was taken for a decimal one."""
-    sizes = np.abs(values[np.isfinite(values)])
-    fractions = sizes[sizes != sizes.round()]
-    have_three_decimals = np.all(fractions == fractions.round(3)) and any(
-        fractions != fractions.round(2)
+    warnings = (
+        strays,
+        about_doubt(column, readings),
+        about_scale(spelling, column.distinct, numbers),
     )
-    return bool(have_three_decimals and fractions.min() > 1 and sizes.max() < 1000)
+    return Learnt(Column(spelling), numbers[column.rows], warnings)
 
 
 def warn_of_lost_thousands(table: Any, columns: list[Column], values: Array) -> None:
     """By default pandas reads 1.234 as a fraction, also in a file that has decimal commas."""
     if any(getattr(column.spelling, "decimal", None) == numerals.COMMA for column in columns):
         for k, column in enumerate(columns):
-            if column.spelling == Numerals() and has_lost_thousands(values[k]):
+            if column.spelling == Numerals() and numerals.has_lost_thousands(values[k]):
                 warn_of_column(table, k, LOST_THOUSANDS)
 
 

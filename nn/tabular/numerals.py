@@ -10,12 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from numbann.kernels.model import Array
 from numbann.tabular import cells
 
 NUMBERS = (float, int, Real, Decimal, np.bool_)
 TRUTH = {"true": 1.0, "false": 0.0}
 INFINITIES = "inf", "-inf"
-POINT, COMMA, EITHER = ".", ",", ".,"  # decimal marks
+MARKS = POINT, COMMA, EITHER = ".", ",", ".,"  # decimal marks
 MOST_UNITS = 3  # that are tried on a column
 # Beside bare numbers these are no units: they change the size of a number, as in 950 and 1.2k, or
 # its sign, as an accountant's CR and DR do.
@@ -135,6 +136,22 @@ def mixes_points_with_whole_numbers(texts: list[str]) -> bool:
     return 0 < sum(POINT in text for text in texts) < len(texts)
 
 
+def has_lost_thousands(values: Array) -> bool:
+    """Whether these may be whole numbers such as 1.234, whose point was taken for a decimal one."""
+    sizes = np.abs(values[np.isfinite(values)])
+    fractions = sizes[sizes != sizes.round()]
+    needs_three_decimals = np.any(fractions != fractions.round(2))
+    if not needs_three_decimals or np.any(fractions != fractions.round(3)):
+        return False
+    return bool(fractions.min() > 1 and sizes.max() < 1000)
+
+
+def are_shares(values: Array) -> bool:
+    """Whether these lie between -1 and 1, and not all are whole."""
+    sizes = np.abs(values[np.isfinite(values)])
+    return bool(np.all(sizes <= 1) and np.any(sizes % 1))
+
+
 def candidates(texts: list[str]) -> list[Numerals]:
     """The spellings that these tidy texts suggest, the likeliest first."""
     quantities = [quantity for quantity in map(split, texts) if quantity]
@@ -143,9 +160,7 @@ def candidates(texts: list[str]) -> list[Numerals]:
     counts = Counter(quantity.unit for quantity in quantities if quantity.digits != "0")
     units = [unit for unit, _ in counts.most_common(MOST_UNITS) if is_unit(unit, counts)]
     digits = [quantity.digits for quantity in quantities]
-    marks = [POINT, COMMA, EITHER]
     # A bare 1.234 stays a fraction, which is what pandas would make of it in a later file.
-    bare = [Numerals(mark) for mark in marks]
-    if mixes_points_with_whole_numbers(digits):
-        marks = [COMMA, POINT, EITHER]
+    bare = [Numerals(mark) for mark in MARKS]
+    marks = (COMMA, POINT, EITHER) if mixes_points_with_whole_numbers(digits) else MARKS
     return bare + [Numerals(mark, unit) for unit in units for mark in marks]

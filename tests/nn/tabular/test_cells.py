@@ -103,6 +103,23 @@ def test_a_later_file_may_drop_the_unit_but_not_change_it():
         assert_array_equal(reader.read(frame(["3 lb", "3 kg"]))[0], [np.nan, 3])
 
 
+@pytest.mark.parametrize("copies", [1, 10])
+def test_a_warning_if_a_later_file_has_another_scale(copies):
+    reader, _ = learn(frame([f"{k}.5%" for k in range(30)]))
+    reader.read(frame([12.5, 0.5, None] * copies))
+    reader.read(frame(["0.5%", 0] * copies))
+    for later in frame([0.125, None] * copies), np.full((copies, 1), 0.125):
+        with pytest.warns(UserWarning, match="Column .* percentages.*multiply"):
+            reader.read(later)
+    with pytest.warns(UserWarning, match="'x'.*percentages"):
+        learn(frame([f"{k}%" if k % 2 else k / 100 for k in range(40)]))
+
+    reader, _ = learn(frame(["1.234.567", "12.345", "950"] * 10))
+    reader.read(frame(["12.345", 12345] * copies))
+    with pytest.warns(UserWarning, match="'x'.*thousands"):
+        reader.read(pd.read_csv(io.StringIO("x\n" + "12.345\n950\n" * copies)))
+
+
 DATES = [
     *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%m-%d-%y", "%d. %m. %Y", "%Y/%m/%d", "%Y.%m.%d"),
     *("%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%b. %dth %Y", "%A, %d %B %Y", "%d%b%Y", " %Y-%m-%d "),
