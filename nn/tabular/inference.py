@@ -43,7 +43,7 @@ CODE = re.compile(r"[-+<>]?[0-9]+[a-z+]?|true|false", re.IGNORECASE)  # such as 
 # No quantity has a leading zero, or more digits than a float holds.
 ONLY_A_CODE = re.compile(rf"0\d+[a-z]?|\d{{{len(str(EXACT_INTEGERS))},}}", re.IGNORECASE)
 # Digits around a mark, as in 1.5, 1/2, 1:30 and 5'11, in 5 ft 11, or among signs, as in ~150.
-LIKE_A_NUMBER = re.compile(r"\d[.,٫:/']\d|^\d+ ?[a-z]+ \d|^[^\w#]*\d+\W*$")
+LIKE_A_NUMBER = re.compile(r"\d[.,\u066b:/']\d|^\d+ ?[a-z]+ \d|^[^\w#]*\d+\W*$")
 IP_ADDRESS = re.compile(r"\d+(\.\d+){3}")
 LOST_THOUSANDS = (
     "has fractions of three decimals, while other columns have decimal commas. If its points mark "

@@ -16,6 +16,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
 LAST_DAYS = 28, 29, 30, 31  # of a month
 FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
+CLOSE_YEARS = 10  # two years of one column that are nearer than this are not a century apart
 
 # pandas makes a date of almost anything, such as "7" or "may", and swaps a day and a month that do
 # not fit. So it gets only text of these forms, with the year in full and numbers in ISO's order.
@@ -177,14 +178,15 @@ class Durations:
 
 
 def first_short_year(years: set[int]) -> int:
-    """Where the century turns among these years of two digits: in the longest run without one."""
-    if not years:
+    """The usual one, unless these years of two digits run across it, as years of birth do.
+
+    Then the century turns in the middle of the longest stretch without any.
+    """
+    ordered = sorted(years, key=lambda year: (year - FIRST_SHORT_YEAR) % 100)
+    if len(years) < 2 or (ordered[0] - ordered[-1]) % 100 > CLOSE_YEARS:
         return FIRST_SHORT_YEAR
-    ordered = sorted(years)
-    last, first = max(pairwise([*ordered, ordered[0] + 100]), key=lambda pair: pair[1] - pair[0])
-    if any(last < year <= first for year in (FIRST_SHORT_YEAR, FIRST_SHORT_YEAR + 100)):
-        return FIRST_SHORT_YEAR
-    return (last + first + 1) // 2 % 100
+    length, last = max(((later - year) % 100, year) for year, later in pairwise(ordered))
+    return (last + (length + 1) // 2) % 100 if length > CLOSE_YEARS else FIRST_SHORT_YEAR
 
 
 def dates_in(order: str, texts: list[str]) -> Dates:

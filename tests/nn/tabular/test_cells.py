@@ -230,6 +230,11 @@ def test_short_years_of_birth_stay_in_order(form):
     assert_reads(days.strftime(form), seconds(days))
 
 
+def test_one_early_year_does_not_move_the_century():
+    days = pd.date_range("2023-01-01", periods=80, freq="5D").insert(0, pd.Timestamp("1970-01-01"))
+    assert_reads(days.strftime("%d %b %y"), seconds(days))
+
+
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
