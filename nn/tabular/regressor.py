@@ -10,15 +10,17 @@ from numbann.checks import arguments, arrays
 from numbann.kernels.model import Array
 from numbann.tabular import targets
 from numbann.tabular.base import PARAMETERS, BaseTabular
+from numbann.tabular.cells import STRAY_SHARE
 from numbann.tabular.messages import warn
 from numbann.tabular.predictors import NumberPredictor
 from numbann.tabular.targets import Scale, Task
 
-# A lone target is absurd if it is this many times as far from the median as any other. In a heavy
+# Targets are absurd if they are this many times as far from the median as all others. In a heavy
 # tail, such as that of claims, the largest is seldom five times the next.
 ABSURD = 20.0
-MOST_ABSURD_ROWS = 2  # that have the same value; more are a segment of their own
-FEWEST_OTHERS = 10  # distinct targets, which show how far out is usual
+MOST_LONE_ROWS = 2  # that have the same value; more may be a segment of their own
+MOST_SUSPECTS = 5  # distinct absurd targets, such as codes and subtotals; more are a segment
+FEWEST_OTHERS = 10  # that show how far out is usual, or that a sum is no coincidence
 TOTAL_TOLERANCE = 1e-4  # a total may have been rounded, or its terms
 
 
@@ -31,36 +33,59 @@ def as_numbers(y: Array, name: str) -> Array:
     return arrays.finite(numbers, np.dtype(float), name, y.shape)
 
 
-def absurd_target(y: Array) -> float | None:
+def distances(y: Array) -> Array:
+    """From the median, in a unit in which no difference overflows."""
+    y = y / (np.abs(y).max() or 1.0)
+    return np.asarray(np.abs(y - np.median(y)))
+
+
+def lone_absurd_target(y: Array) -> float | None:
     """The target that lies farthest out, if it is the total of the others or far beyond them."""
-    y_unit = y / (np.abs(y).max() or 1.0)  # in which no sum overflows
-    distance = np.abs(y_unit - np.median(y_unit))
-    farthest = distance.argmax()
-    is_other = y != y[farthest]
-    if np.count_nonzero(~is_other) > MOST_ABSURD_ROWS or len(np.unique(y)) <= FEWEST_OTHERS:
+    distance = distances(y)
+    farthest = y[distance.argmax()]
+    others = y[y != farthest]
+    if len(y) - len(others) > MOST_LONE_ROWS or np.count_nonzero(others) < FEWEST_OTHERS:
         return None
-    is_total = np.isclose(y_unit[is_other].sum(), y_unit[farthest], TOTAL_TOLERANCE, 0)
-    is_far = distance[farthest] > ABSURD * distance[is_other].max()
-    return float(y[farthest]) if is_total or is_far else None
+    unit = np.abs(y).max()
+    is_total = np.isclose(np.sum(others / unit), farthest / unit, TOTAL_TOLERANCE, 0)
+    is_far = distance.max() > ABSURD * distance[y != farthest].max()
+    is_far &= len(np.unique(others)) >= FEWEST_OTHERS
+    return float(farthest) if is_total or is_far else None
 
 
-def without_absurd(y: Array, counts: Array, name: str) -> Array:
-    """Pull in a lone absurd target, whose square would be the whole loss.
+def are_suspect(y: Array) -> Array:
+    """Flags the rows of a few targets that lie far beyond all others, such as -9999."""
+    distance = distances(y)
+    farthest = np.unique(distance)[::-1][: MOST_SUSPECTS + 1]
+    nearer = farthest[1:]
+    # Where nearly all targets are equal, any other is far from them.
+    usual = nearer[(nearer > 0) & (farthest[:-1] > ABSURD * nearer)].min(initial=np.inf)
+    is_beyond = distance > usual
+    return np.asarray(is_beyond & (is_beyond.mean() <= STRAY_SHARE))
 
-    `counts` flags the rows that have any weight.
+
+def without_absurd(y: Array, counted: Array, name: str) -> Array:
+    """Pull in a lone absurd target, whose square would be the whole loss. Of several, only warn.
+
+    `counted` flags the rows that have any weight.
     """
-    absurd = absurd_target(y[counts])
-    if absurd is None:
-        return y
-    is_absurd = counts & (y == absurd)
-    others = y[counts & ~is_absurd]
-    pulled_in = np.clip(absurd, others.min(), others.max())
-    positions = " and ".join(map(str, np.flatnonzero(is_absurd)))
-    warn(
-        f"{name} is {absurd:g} at position {positions}, far beyond all other rows, and counts as "
-        f"{pulled_in:g}. If that is a row of totals or a mistake, drop it."
-    )
-    return np.where(is_absurd, pulled_in, y)
+    if (absurd := lone_absurd_target(y[counted])) is not None:
+        is_absurd = counted & (y == absurd)
+        others = y[counted & ~is_absurd]
+        pulled_in = np.clip(absurd, others.min(), others.max())
+        positions = " and ".join(map(str, np.flatnonzero(is_absurd)))
+        warn(
+            f"{name} is {absurd:g} at position {positions}, far beyond all other rows, and counts "
+            f"as {pulled_in:g}. If that is a row of totals or a mistake, drop it."
+        )
+        y = np.where(is_absurd, pulled_in, y)
+    if len(suspects := np.flatnonzero(counted)[are_suspect(y[counted])]):
+        warn(
+            f"{name} is far beyond all other rows in {len(suspects):,} of them, such as "
+            f"{y[suspects[0]]:g} at position {suspects[0]}. They count in full. If they are "
+            "totals, mistakes or codes for a missing value, drop them."
+        )
+    return y
 
 
 class TabularRegressor(RegressorMixin, BaseTabular):  # type: ignore[misc]

@@ -43,6 +43,21 @@ def test_a_lone_absurd_target_is_pulled_in_and_named(count, kind):
     assert model.score(x[:, None], x) > 0.9
 
 
+def test_the_total_of_a_few_ratings_is_pulled_in():
+    ratings = np.arange(200.0) % 5 + 1
+    X, y = np.append(ratings, np.nan)[:, None], np.append(ratings, ratings.sum())
+    with pytest.warns(UserWarning, match="position 200,"):
+        assert TabularRegressor(random_state=0).fit(X, y).score(X[:200], ratings) > 0.9
+
+
+@pytest.mark.parametrize("odd", [[-9999] * 8, [99_999, 88_888], [900, 1100, 1300, 3300]])
+def test_several_absurd_targets_are_named_and_count_in_full(odd):
+    y = np.append(np.linspace(1, 10, 300), odd)
+    with pytest.warns(UserWarning, match=f"in {len(odd)} of them.*position 300"):
+        model = TabularRegressor(random_state=0, effort=0.1).fit(y[:, None], y)
+    assert model.predict(y[:, None]).sum() == pytest.approx(y.sum(), rel=0.01)
+
+
 def test_classes_that_differ_only_in_case_or_spaces_are_named():
     with pytest.warns(UserWarning, match="' late', 'Late'"):
         TabularClassifier(effort=0.1).fit(np.arange(30)[:, None], ["Late", " late", "paid"] * 10)
