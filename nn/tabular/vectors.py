@@ -6,13 +6,23 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from numbann.checks.frames import is_frame, labels_of
+from numbann.checks.frames import (
+    ONLY_AS_OBJECTS,
+    dtype_name,
+    is_arrow_table,
+    is_frame,
+    labels_of,
+    objects_of,
+)
 from numbann.kernels.model import Array
 from numbann.tabular.messages import warn
 
 
 def as_vector(given: Any) -> Array:
-    vector = np.asarray(given)
+    if is_arrow_table(given) and given.num_columns == 1:
+        return as_vector(given[0])[:, None]
+    is_misread = dtype_name(given).startswith(ONLY_AS_OBJECTS)
+    vector = np.asarray(objects_of(given) if is_misread else given)
     if vector.dtype.kind in "US" and not isinstance(given, np.ndarray):
         return np.array(given, object)  # or a NaN among text would become "nan"
     return vector

@@ -63,6 +63,18 @@ def test_classes_that_differ_only_in_case_or_spaces_are_named():
         TabularClassifier(effort=0.1).fit(np.arange(30)[:, None], ["Late", " late", "paid"] * 10)
 
 
+def test_labels_of_arrow_and_polars_keep_their_gaps_and_their_values():
+    arrow, polars = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    X, model = np.arange(30)[:, None], TabularClassifier(effort=0.1)
+    labels = arrow.table({"y": arrow.array(["a", "b", None] * 10).dictionary_encode()})
+    for y in labels["y"], labels:
+        with pytest.raises(ValueError, match=r"missing .* first at position 2"):
+            model.fit(X, X[:, 0] % 2, groups=y)
+    with pytest.raises(ValueError, match=r"missing .* first at position 2"):
+        model.fit(X, labels["y"])
+    assert model.fit(X, polars.Series([3, 4] * 15, dtype=polars.Int128)).classes_.tolist() == [3, 4]
+
+
 def test_targets_for_another_model_are_refused():
     X = np.arange(200)[:, None]
     with pytest.raises(ValueError, match=r"only one row.*TabularRegressor"):
