@@ -18,10 +18,11 @@ from numbann.files import storage
 from numbann.kernels import BACKENDS, open_backend
 from numbann.kernels.model import Array, Model
 from numbann.progress import Monitor
-from numbann.tabular import columns, inference, labels, predictors, recipe, rows
+from numbann.tabular import columns, inference, labels, leaks, predictors, recipe, rows
 from numbann.tabular.cells import CATEGORY
 from numbann.tabular.columns import Reader
 from numbann.tabular.groups import Key
+from numbann.tabular.messages import warn
 from numbann.tabular.predictors import Predictor
 from numbann.tabular.targets import Task, relative_weights
 from numbann.tabular.vectors import group_indices, target_vector
@@ -186,11 +187,13 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         group = None if groups is None else group_indices(groups, count, counted)
 
         found, values = inference.learn_columns(table, categorical, counted)
-        source, row_weight, place = rows.arrange(
-            rows.Given(values, y[counted], given[counted], weight[counted], group),
-            is_category=np.array([column.kind == CATEGORY for column in found]),
-            are_classes=is_classifier(self),
-        )
+        if all(column.unused for column in found):
+            warn("No column of X is of any use, so all rows get one prediction: see columns_.")
+        given_rows = rows.Given(values, y[counted], given[counted], weight[counted], group)
+        is_category = np.array([column.kind == CATEGORY for column in found])
+        leaks.warn_of_numbered_copies(table, given_rows, is_category)
+        source, row_weight, place = rows.arrange(given_rows, is_category, is_classifier(self))
+        del given_rows  # its memory
         values = values.take(source, axis=1)
         task = self._task(y[counted[source]], relative_weights(row_weight))
         task = task._replace(group=None if group is None else group[source])
@@ -198,7 +201,10 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
             inference.with_novelty(*each, task.group) for each in zip(found, values, strict=True)
         ]
         self._intake = Intake(names, Reader(found))
-        fit = recipe.fit(found, values, task, self._validation(X_val, y_val, task), context)
+        validation = self._validation(X_val, y_val, task)
+        if validation is not None:
+            leaks.warn_of_trained_rows(values, task, place, validation)
+        fit = recipe.fit(found, values, task, validation, context)
         self._predictor, self._new_groups = fit.predictor, fit.new_groups
         self._describe_columns(fit.importances)
 

@@ -440,6 +440,12 @@ def test_no_warning_for_the_ids_of_new_groups_or_of_copied_rows():
     TabularRegressor(random_state=0, effort=0.1).fit(X.iloc[twice], y[twice]).predict(later)
 
 
+def test_a_warning_if_no_column_can_be_used():
+    X = pd.read_csv(io.StringIO("age;town\n" + "".join(f"{k};Bern\n" for k in range(30))))
+    with pytest.warns(UserWarning, match="No column of X"):
+        TabularRegressor(effort=0.1).fit(X, range(30))
+
+
 def test_a_date_has_the_same_day_of_the_year_in_every_year():
     for date, day in ("01-01", 0), ("02-28", 58), ("03-01", 60), ("12-31 23:59", 365):
         times = pd.DatetimeIndex([f"{year}-{date}" for year in range(1890, 2110)])

@@ -38,6 +38,24 @@ def test_copies_change_neither_the_score_nor_the_intervals(copies):
     assert 0.86 < coverage(model, *noisy(3000, seed=1)) < 0.95
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_warning_for_copies_that_a_row_number_hides():
+    X, y = noisy(300)
+    model, copied = TabularRegressor(effort=0.1), np.r_[:300, :100]
+    with pytest.warns(UserWarning, match="Column 6 .* 100 rows"):
+        model.fit(np.column_stack([X[copied], np.arange(400)]), y[copied])
+    model.fit(np.column_stack([X[:, :2] > 0, np.arange(300)]), y > 0)  # equal by chance
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warning_for_validation_rows_that_training_has_too():
+    X, y = noisy(300)
+    model = TabularRegressor(effort=0.1)
+    with pytest.warns(UserWarning, match="50 of the 100 rows of X_val"):
+        model.fit(X[:250], y[:250], X_val=X[200:], y_val=y[200:])
+    model.fit(X[:200] > 0, y[:200] > 0, X_val=X[200:] > 0, y_val=y[200:] > 0)  # equal by chance
+
+
 def test_copies_give_the_model_of_weights():
     X, y = noisy(300)
     counts = np.where(y > 1.5, 9, 1)
