@@ -35,7 +35,7 @@ QUANTITY = re.compile(
     rf"""(?P<sign>[-+])?\ ?(?P<currency>{CURRENCY})?\ ?(?P<inner_sign>[-+])?\ ?
     (?P<digits>[.,]?\d(?:[\d.,'\ ]*\d)?)(?P<exponent>e[-+]?\d+)?
     (?:[.,]-{{0,2}}|(?P<last_sign>-))?\ ?  # 12,- is twelve, and 12- is minus twelve
-    (?P<unit>(?:/?[^\W\d]|{SYMBOL}|[°‰])(?:\D*|\S*))?  # as in sq ft and kg/m2
+    (?P<unit>(?:/?[^\W\d]|{SYMBOL}|[°‰])(?:\D*|\S*|\D*/\d+\ \D+))?  # sq ft, kg/m2, l/100 km
     """,
     re.VERBOSE,
 )

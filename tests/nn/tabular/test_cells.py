@@ -74,6 +74,7 @@ NUMBERS = {
     "either mark": lambda x: marked(x, "", ",.,"[int(x) % 2]),
     "area": "{} m²".format,
     "consumption": "{} L/100km".format,
+    "concentration": "{} g/100 ml".format,
     "shillings": "Ksh {:,.2f}".format,
     "speed": "{}km/h".format,
     "degrees": "{} °C".format,
