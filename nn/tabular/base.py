@@ -22,7 +22,6 @@ from numbann.tabular import columns, inference, labels, leaks, predictors, recip
 from numbann.tabular.cells import CATEGORY
 from numbann.tabular.columns import Reader
 from numbann.tabular.groups import Key
-from numbann.tabular.messages import warn
 from numbann.tabular.predictors import Predictor
 from numbann.tabular.targets import Task, relative_weights
 from numbann.tabular.vectors import group_indices, target_vector
@@ -179,24 +178,20 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         refuse_duplicates(names or (), "X")
         categorical = inference.categorical_positions(self.categorical_features, table)
         y = target_vector(y, count)
-        given = np.ones(count) if sample_weight is None else row_weights(sample_weight, count)
-        y, weight = self._read_targets(y, given / given.max())
+        sample_weight = (
+            np.ones(count) if sample_weight is None else row_weights(sample_weight, count)
+        )
+        y, weight = self._read_targets(y, sample_weight / sample_weight.max())
         counted = np.flatnonzero(weight)
         if len(counted) < 2:
             raise ValueError("X has only 1 sample that counts, and fitting needs at least 2")
         group = None if groups is None else group_indices(groups, count, counted)
 
         found, values = inference.learn_columns(table, categorical, counted)
-        if all(column.unused for column in found):
-            warn("No column of X is of any use, so all rows get one prediction: see columns_.")
-        given_rows = rows.Given(values, y[counted], given[counted], weight[counted], group)
-        is_category = np.array([column.kind == CATEGORY for column in found])
-        leaks.warn_of_numbered_copies(table, given_rows, is_category)
-        source, row_weight, place = rows.arrange(given_rows, is_category, is_classifier(self))
-        del given_rows  # its memory
-        values = values.take(source, axis=1)
-        task = self._task(y[counted[source]], relative_weights(row_weight))
-        task = task._replace(group=None if group is None else group[source])
+        inference.warn_if_only_unread_text(found)
+        given = rows.Given(values, y[counted], sample_weight[counted], weight[counted], group)
+        values, task, place = self._training_rows(table, found, given)
+        del given  # its memory
         found = [
             inference.with_novelty(*each, task.group) for each in zip(found, values, strict=True)
         ]
@@ -212,8 +207,20 @@ class BaseTabular(BaseEstimator, ABC):  # type: ignore[misc]
         predictions[counted] = fit.out_of_fold[place]
         if len(counted) < count:  # no member has seen the rows of weight 0
             predictions[weight == 0] = self._predict(table)[weight == 0]
-        self.oof_score_ = self._score_of(predictions, y, given)
+        self.oof_score_ = self._score_of(predictions, y, sample_weight)
         setattr(self, self._out_of_fold, predictions)
+
+    def _training_rows(
+        self, table: Any, found: list[columns.Column], given: rows.Given
+    ) -> tuple[Array, Task, Array]:
+        """Their values and their task, and for each given row the one that stands for it."""
+        is_category = np.array([column.kind == CATEGORY for column in found])
+        leaks.warn_of_numbered_copies(table, given, is_category)
+        source, weight, place = rows.arrange(given, is_category, is_classifier(self))
+        task = self._task(given.target[source], relative_weights(weight))
+        if given.group is not None:
+            task = task._replace(group=given.group[source])
+        return given.values.take(source, axis=1), task, place
 
     def _validation(self, X_val: Any, y_val: Any, task: Task) -> recipe.Validation | None:
         if X_val is None:

@@ -26,7 +26,7 @@ from numbann.tabular.columns import (
     with_native_floats,
 )
 from numbann.tabular.levels import UNSEEN, Vocabulary
-from numbann.tabular.messages import blame, example, warn_of_column
+from numbann.tabular.messages import blame, example, warn, warn_of_column
 from numbann.tabular.numerals import Numerals
 from numbann.tabular.times import Dates, Durations
 
@@ -45,6 +45,7 @@ ONLY_A_CODE = re.compile(rf"0\d+[a-z]?|\d{{{len(str(EXACT_INTEGERS))},}}", re.IG
 # Digits around a mark, as in 1.5, 1/2, 1:30 and 5'11, in 5 ft 11, or among signs, as in ~150.
 LIKE_A_NUMBER = re.compile(r"\d[.,\u066b:/']\d|^\d+ ?[a-z]+ \d|^[^\w#]*\d+\W*$")
 IP_ADDRESS = re.compile(r"\d+(\.\d+){3}")
+NEVER_REPEATS = "no value repeats"
 LOST_THOUSANDS = (
     "has fractions of three decimals, while other columns have decimal commas. If its points mark "
     'thousands, read the file with pandas.read_csv(thousands=".", decimal=",").'
@@ -249,7 +250,7 @@ def learn_category(column: Cells, *warnings: str) -> Learnt:
     names = list(map(levels.name_of, column.distinct))
     known = set(names)
     if len(known - {""}) == np.count_nonzero(column.rows >= 0) >= FEWEST_IDS:
-        only_gaps = Column(Vocabulary([""]), "no value repeats")
+        only_gaps = Column(Vocabulary([""]), NEVER_REPEATS)
         return Learnt(only_gaps, np.where(column.rows < 0, 0.0, UNSEEN), warnings)
     vocabulary = Vocabulary(sorted(known))
     codes = np.fromiter(map(vocabulary.codes.get, names), float)
@@ -330,6 +331,13 @@ def learn_columns(table: Any, categorical: set[int], rows: Array) -> tuple[list[
             warn_of_column(table, k, warning)
     warn_of_lost_thousands(table, columns, values)
     return columns, values
+
+
+def warn_if_only_unread_text(columns: list[Column]) -> None:
+    """As in a file that was read with the wrong separator."""
+    reasons = {column.unused for column in columns}
+    if NEVER_REPEATS in reasons and all(reasons):
+        warn("No column of X can be used, so all rows get the same prediction: see columns_.")
 
 
 def is_constant(values: Array) -> bool:
