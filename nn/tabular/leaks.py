@@ -23,8 +23,9 @@ def numbers_the_rows(values: Array) -> bool:
 
 
 def chance_of_equality(values: Array) -> float:
-    """That two rows have the same value in this column."""
-    return float(np.sum((rows.codes_and_counts(values)[1] / len(values)) ** 2))
+    """That two different rows have the same value in this column."""
+    _, counts = rows.codes_and_counts(values)
+    return float(np.sum(counts * (counts - 1.0)) / (len(values) * (len(values) - 1)))
 
 
 def warn_of_numbered_copies(table: Any, given: rows.Given, is_category: Array) -> None:
@@ -33,13 +34,13 @@ def warn_of_numbered_copies(table: Any, given: rows.Given, is_category: Array) -
     if given.group is not None or not is_numbering.any():
         return
     values = given.values[~is_numbering]
-    distinct = len(pd.unique(rows.fingerprints(values, given.target)))
-    copies = len(given.target) - distinct
-    if copies <= NOTABLE_SHARE * len(given.target):
+    _, first = np.unique(rows.fingerprints(values, given.target), return_index=True)
+    copies = len(given.target) - len(first)
+    if copies <= NOTABLE_SHARE * len(given.target) or len(first) <= rows.FEW_VALUES:
         return
     # Rows that are equal by chance would sometimes differ in the target alone.
-    decides_target = len(pd.unique(rows.fingerprints(values))) == distinct
-    chance = distinct * np.prod(list(map(chance_of_equality, values)))
+    decides_target = len(pd.unique(rows.fingerprints(values))) == len(first)
+    chance = len(first) * np.prod(list(map(chance_of_equality, values[:, first])))
     if decides_target and chance < NO_COINCIDENCE:
         warning = (
             f"is all that tells {copies:,} rows from others. If they are copies, drop the column: "

@@ -44,6 +44,9 @@ def test_a_warning_for_copies_that_a_row_number_hides():
     model, copied = TabularRegressor(effort=0.1), np.r_[:300, :100]
     with pytest.warns(UserWarning, match="Column 6 .* 100 rows"):
         model.fit(np.column_stack([X[copied], np.arange(400)]), y[copied])
+    measured = np.random.default_rng(1).normal(size=300)
+    with pytest.warns(UserWarning, match="Column 1 .* 100 rows"):
+        model.fit(np.column_stack([measured[copied], np.arange(400)]), y[copied] > 0)
     model.fit(np.column_stack([X[:, :2] > 0, np.arange(300)]), y > 0)  # equal by chance
 
 
