@@ -1,8 +1,6 @@
 """Reads a table whose columns are known, as one matrix of floats, and reports what it cannot."""
 
-import inspect
 import operator
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -14,20 +12,23 @@ from scipy.sparse import issparse
 from scipy.special import bdtrc
 
 from numbann.checks import frames
-from numbann.checks.frames import NUMERIC, is_frame, labels_of
+from numbann.checks.frames import NUMERIC, is_frame
 from numbann.kernels.model import Array
 from numbann.tabular import cells
 from numbann.tabular.levels import UNSEEN, Vocabulary
-from numbann.tabular.numerals import Numerals
+from numbann.tabular.messages import blame, example, warn_of_column
+from numbann.tabular.numerals import COMMA, MARKS, Numerals, are_shares, has_lost_thousands
 from numbann.tabular.times import Dates, Durations
 
 FEW_ROWS = 8  # up to here, reading cell by cell is quicker than reading column by column
-LONGEST_EXAMPLE = 60  # characters of a cell in a message
+FIRST_CELLS = 1000  # that show whether a column has changed its scale
 SURPRISING = 0.01  # unseen levels get a warning if so many had less than this chance
 
 Spelling = Numerals | Durations | Dates
 # The types of array that each spelling takes whole, without looking at their cells.
 NATIVE_KINDS = {Numerals: NUMERIC, Durations: "m", Dates: "M", Vocabulary: ""}
+# Given the chance, pandas makes a fraction of 1.234, and a spreadsheet makes 0.12 of 12%.
+RESCALED_BY_READERS = Numerals(COMMA), *(Numerals(mark, "%") for mark in MARKS)
 
 
 def as_table(X: Any) -> Any:
@@ -79,7 +80,7 @@ def factorize(values: Any) -> tuple[Array, list[Any]]:
     return indices, [*found, None] if indices.min() < 0 else found
 
 
-def as_numbers(values: Any) -> Any:
+def with_native_floats(values: Any) -> Any:
     """An array of Python's floats as one of NumPy's, and other values as they are."""
     if not isinstance(values, np.ndarray):
         return values
@@ -108,11 +109,6 @@ class Reading(NamedTuple):
         return cls(np.array(numbers, float), is_stray)
 
 
-def example(distinct: Sequence[Any], chosen: Array) -> str:
-    """The first of the chosen cells, for a message."""
-    return repr(cells.as_text(distinct[int(chosen.argmax())])[:LONGEST_EXAMPLE])
-
-
 def about_strays(spelling: Spelling, distinct: Sequence[Any], is_stray: Array, rows: Array) -> str:
     """The warning, if any. `rows` has each row's index into the distinct cells."""
     if not is_stray.any():
@@ -122,6 +118,28 @@ def about_strays(spelling: Spelling, distinct: Sequence[Any], is_stray: Array, r
         f"holds {spelling.noun}{how}, but {is_stray[rows].sum():,} of its {len(rows):,} values "
         f"cannot be read so, such as {example(distinct, is_stray)}. They count as missing."
     )
+
+
+def about_scale(
+    spelling: Spelling | Vocabulary, given: Sequence[Any] | Array, numbers: Array
+) -> str:
+    """The warning, if a reader of files seems to have scaled some of these cells its own way."""
+    if spelling not in RESCALED_BY_READERS:
+        return ""
+    given, numbers = given[:FIRST_CELLS], numbers[:FIRST_CELLS]
+    if spelling == Numerals(COMMA):
+        is_parsed = np.array([not isinstance(cell, str) for cell in given])
+        warning = (
+            "had decimal commas in training, and now has fractions of three decimals. If their "
+            'points mark thousands, read the file with pandas.read_csv(thousands=".", decimal=",").'
+        )
+        return warning if has_lost_thousands(numbers[is_parsed]) else ""
+    is_bare = np.array(["%" not in cells.tidy(cells.as_text(cell)) for cell in given])
+    warning = (
+        "holds percentages, but its numbers without a % are all at most 1. They count as written, "
+        "so 0.12 is 0.12%. If it means 12%, multiply them by 100."
+    )
+    return warning if are_shares(numbers[is_bare]) else ""
 
 
 def about_unseen(vocabulary: Vocabulary, distinct: Sequence[Any], codes: Array, rows: Array) -> str:
@@ -152,35 +170,17 @@ class Column:
 
     def read(self, values: Any) -> tuple[Any, str]:
         """The floats for `frames.cells_of` a column, and a warning that may be empty."""
-        spelling, values = self.spelling, as_numbers(values)
+        spelling, values = self.spelling, with_native_floats(values)
         if isinstance(values, np.ndarray) and values.dtype.kind in NATIVE_KINDS[type(spelling)]:
-            return cells.seconds(values) if values.dtype.kind in "mM" else values, ""
+            numbers = cells.seconds(values) if values.dtype.kind in "mM" else values
+            return numbers, about_scale(spelling, numbers, numbers)
         rows, distinct = factorize(values)
         if isinstance(spelling, Vocabulary):
             numbers = np.fromiter(map(spelling.read, distinct), float)
-            warning = about_unseen(spelling, distinct, numbers, rows)
-        else:
-            numbers, is_stray = Reading.of(distinct, spelling)
-            warning = about_strays(spelling, distinct, is_stray, rows)
-        return numbers[rows], "" if self.unused else warning
-
-
-def title(table: Any, position: int) -> str:
-    return f"Column {labels_of(table)[position] if is_frame(table) else position!r} of X"
-
-
-def blame(table: Any, position: int, error: Exception) -> Exception:
-    kind = ValueError if isinstance(error, ValueError) else TypeError
-    return kind(f"{title(table, position)} cannot be read: {error}")
-
-
-def warn(table: Any, position: int, warning: str) -> None:
-    """If there is a warning, give it at the line that called this package."""
-    if warning:
-        frame, level = inspect.currentframe(), 1
-        while frame is not None and frame.f_globals.get("__name__", "").startswith("numbann."):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(f"{title(table, position)} {warning}", UserWarning, stacklevel=level)
+            return numbers[rows], about_unseen(spelling, distinct, numbers, rows)
+        numbers, is_stray = Reading.of(distinct, spelling)
+        strays = about_strays(spelling, distinct, is_stray, rows)
+        return numbers[rows], strays or about_scale(spelling, distinct, numbers)
 
 
 class Reader:
@@ -189,16 +189,22 @@ class Reader:
     def __init__(self, columns: list[Column]) -> None:
         self.columns = columns
         self.cell_readers = [column.spelling.read for column in columns]
-        self.all_numbers = all(isinstance(column.spelling, Numerals) for column in columns)
         self.vocabularies = [  # of the categories whose unseen levels may need a warning
             (k, column.spelling)
             for k, column in enumerate(columns)
             if isinstance(column.spelling, Vocabulary) and not column.unused
         ]
+        self.rescalable = [
+            (k, column.spelling)
+            for k, column in enumerate(columns)
+            if column.spelling in RESCALED_BY_READERS and not column.unused
+        ]
+        are_numbers = all(isinstance(column.spelling, Numerals) for column in columns)
+        self.plain_numbers = are_numbers and not self.rescalable
 
     def read(self, table: Any) -> Array:
         """Columns x rows."""
-        if isinstance(table, np.ndarray) and self.all_numbers and table.dtype.kind in NUMERIC:
+        if isinstance(table, np.ndarray) and self.plain_numbers and table.dtype.kind in NUMERIC:
             return np.asarray(table.T, float)
         if len(table) <= FEW_ROWS and (is_frame(table) or table.dtype.kind == "O"):
             try:
@@ -211,18 +217,21 @@ class Reader:
                 values[k], warning = self.columns[k].read(frames.cells_of(series))
             except frames.READ_ERRORS as error:
                 raise blame(table, k, error) from None
-            warn(table, k, warning)
+            warn_of_column(table, k, "" if self.columns[k].unused else warning)
         return values
 
     def _read_cells(self, table: Any) -> Array:
         rows = frames.rows_of(table)
         numbers = [list(map(operator.call, self.cell_readers, row)) for row in rows]
         values = np.array(numbers).T
+        for k, spelling in self.rescalable:
+            warn_of_column(table, k, about_scale(spelling, [row[k] for row in rows], values[k]))
         if any(UNSEEN in row for row in numbers):
             for k, vocabulary in self.vocabularies:
                 if any(row[k] == UNSEEN for row in numbers):
                     own = [row[k] for row in rows]
-                    warn(table, k, about_unseen(vocabulary, own, values[k], np.arange(len(rows))))
+                    warning = about_unseen(vocabulary, own, values[k], np.arange(len(rows)))
+                    warn_of_column(table, k, warning)
         return values
 
 

@@ -1,18 +1,28 @@
 """Checks the arguments of `fit` that have one value for each row."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from numbann.checks.frames import is_frame, labels_of
+from numbann.checks.frames import (
+    ONLY_AS_OBJECTS,
+    dtype_name,
+    is_arrow_table,
+    is_frame,
+    labels_of,
+    objects_of,
+)
 from numbann.kernels.model import Array
+from numbann.tabular.messages import warn
 
 
 def as_vector(given: Any) -> Array:
-    vector = np.asarray(given)
+    if is_arrow_table(given) and given.num_columns == 1:
+        return as_vector(given[0])[:, None]
+    is_misread = dtype_name(given).startswith(ONLY_AS_OBJECTS)
+    vector = np.asarray(objects_of(given) if is_misread else given)
     if vector.dtype.kind in "US" and not isinstance(given, np.ndarray):
         return np.array(given, object)  # or a NaN among text would become "nan"
     return vector
@@ -39,10 +49,9 @@ def target_vector(y: Any, count: int, suffix: str = "") -> Array:
     title = f"y{suffix} ({names[0]!r})" if names and names[0] else f"y{suffix}"
     vector = as_vector(y)
     if vector.shape == (count, 1):
-        warnings.warn(
+        warn(
             "A column-vector y was passed when a 1d array was expected. It is read as one.",
             DataConversionWarning,
-            stacklevel=4,
         )
         vector = vector[:, 0]
     if vector.ndim == 2 and len(vector) == count:

@@ -74,6 +74,7 @@ NUMBERS = {
     "either mark": lambda x: marked(x, "", ",.,"[int(x) % 2]),
     "area": "{} m²".format,
     "consumption": "{} L/100km".format,
+    "concentration": "{} g/100 ml".format,
     "shillings": "Ksh {:,.2f}".format,
     "speed": "{}km/h".format,
     "degrees": "{} °C".format,
@@ -101,6 +102,23 @@ def test_a_later_file_may_drop_the_unit_but_not_change_it():
     assert_array_equal(reader.read(frame(["3,5", 2.25, "7 kg"]))[0], [3.5, 2.25, 7])
     with pytest.warns(UserWarning, match=r"'x'.*unit kg.*1 of its 2 .*'3 lb'"):
         assert_array_equal(reader.read(frame(["3 lb", "3 kg"]))[0], [np.nan, 3])
+
+
+@pytest.mark.parametrize("copies", [1, 10])
+def test_a_warning_if_a_later_file_has_another_scale(copies):
+    reader, _ = learn(frame([f"{k}.5%" for k in range(30)]))
+    reader.read(frame([12.5, 0.5, None] * copies))
+    reader.read(frame(["0.5%", 0] * copies))
+    for later in frame([0.125, None] * copies), np.full((copies, 1), 0.125):
+        with pytest.warns(UserWarning, match="Column .* percentages.*multiply"):
+            reader.read(later)
+    with pytest.warns(UserWarning, match="'x'.*percentages"):
+        learn(frame([f"{k}%" if k % 2 else k / 100 for k in range(40)]))
+
+    reader, _ = learn(frame(["1.234.567", "12.345", "950"] * 10))
+    reader.read(frame(["12.345", 12345] * copies))
+    with pytest.warns(UserWarning, match="'x'.*thousands"):
+        reader.read(pd.read_csv(io.StringIO("x\n" + "12.345\n950\n" * copies)))
 
 
 DATES = [
@@ -131,7 +149,9 @@ def test_dates_in_other_forms():
     assert_reads(days.to_period("D"), seconds(days))
     assert_reads(days.to_period("Q"), seconds(days.to_period("Q").to_timestamp()))
     assert_reads(TIMES.strftime("%a %b %d %H:%M:%S CET %Y"), seconds(TIMES))
-    assert_reads(TIMES.strftime("%d/%m/%Y %H:%M +0100"), seconds(TIMES) - 3600)
+    for zone in "+0100", "GMT+0100 (CET)", "+0100 CET":
+        assert_reads(TIMES.strftime(f"%d/%m/%Y %H:%M {zone}"), seconds(TIMES) - 3600)
+    assert_reads(TIMES.strftime("%Y-%m-%d %H:%M:%S Europe/Paris"), seconds(TIMES))
     forms = ["%d/%m/%Y", "%Y-%m-%d", "%d %b %y"]
     assert_reads([day.strftime(forms[k % 3]) for k, day in enumerate(days)], seconds(days))
 
@@ -185,6 +205,35 @@ def test_durations_and_times_of_day():
         assert_reads(cells, waits.total_seconds())
     for cells in TIMES.strftime("%H:%M"), TIMES.strftime("%I:%M %p"), TIMES.time:
         assert_reads(cells, (TIMES - TIMES.normalize()).total_seconds())
+    hours = TIMES.floor("h")
+    for cells in hours.strftime("%I%p"), hours.strftime("%I:%M %p").str.replace("M", ".m."):
+        assert_reads(cells, 3600 * hours.hour)
+
+
+def test_durations_with_units_or_without_hours():
+    def clock(s):
+        return (
+            f"{s // 3600}:{s // 60 % 60:02}:{s % 60:02}" if s >= 3600 else f"{s // 60}:{s % 60:02}"
+        )
+
+    laps = np.arange(20, 5000, 17)
+    assert_reads(map(clock, laps), laps)
+    assert_reads([f"{s // 60}:{s % 60:02}.5" for s in laps], laps + 0.5)
+    assert_reads([f"{m // 60}h {m % 60}m".removeprefix("0h ") for m in laps], 60 * laps)
+    assert_reads([f"{s // 60} min, {s % 60} secs" for s in laps], laps)
+    with pytest.warns(UserWarning, match="'x'.*or minutes and seconds.*'0:20'"):
+        learn(frame([clock(s) for s in laps if not 1200 < s < 3600]))
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%y-%m-%d", "%d %b '%y"])
+def test_short_years_of_birth_stay_in_order(form):
+    days = pd.date_range("1935-01-01", "2004-12-31", freq="83D")
+    assert_reads(days.strftime(form), seconds(days))
+
+
+def test_one_early_year_does_not_move_the_century():
+    days = pd.date_range("2023-01-01", periods=80, freq="5D").insert(0, pd.Timestamp("1970-01-01"))
+    assert_reads(days.strftime("%d %b %y"), seconds(days))
 
 
 @pytest.mark.parametrize(
@@ -243,12 +292,55 @@ def test_names_stay_a_category(levels):
     assert len(set(values)) == len(set(levels))
 
 
+@pytest.mark.parametrize("odd", ["05", "9" * 17])
+@pytest.mark.parametrize("form", ["{}", "{:,}", "${}"])
+def test_one_cell_like_a_code_leaves_a_column_of_numbers(form, odd):
+    numbers = range(900, 1200)
+    assert_reads([odd, *map(form.format, numbers)], [float(odd), *numbers])
+
+
 @pytest.mark.parametrize(
     "forms", [("{} kg", "{} lb"), ("{}", "{}.5k"), ("13/01/19{:02}", "01/13/19{:02}")]
 )
 def test_two_spellings_in_one_column_are_not_read_as_one(forms):
     with pytest.warns(UserWarning, match="'x'.*category.*no one spelling"):
         assert kind_of([forms[k % 2].format(k) for k in range(10, 90)]) == "category"
+
+
+UNREAD = {
+    "prefix": [f"R{x}" for x in abs(AMOUNTS)],
+    "estimate": [f"~{k}" for k in range(300)],
+    "fraction": [f"{k // 8} {k % 8}/8" for k in range(300)],
+    "feet": [f"{k // 12} ft {k % 12} in" for k in range(300)],
+    "credit": [f"{abs(x)}{' CR' * bool(x < 0)}" for x in AMOUNTS],
+    "millions": [f"{x / 1e6:.2f} Mio." if x > 1e5 else str(x) for x in AMOUNTS],
+    "myriads": [f"{x / 1e4:.2f}万" if x > 1e4 else str(x) for x in AMOUNTS],
+    "camera": list(TIMES.strftime("%Y:%m:%d %H:%M:%S")),
+    "day before month": list(TIMES.strftime("%Y-%d-%m")),
+    "short month": list(TIMES.strftime("%b%y")),
+    "categorical numbers": pd.Categorical(AMOUNTS),
+    "categorical dates": pd.Categorical(TIMES.astype(str)),
+}
+
+
+@pytest.mark.parametrize("cells", UNREAD.values(), ids=UNREAD)
+def test_numbers_and_dates_do_not_become_a_category_in_silence(cells):
+    with pytest.warns(UserWarning, match="'x'.*category.*look like numbers or dates"):
+        assert kind_of(cells) == "category"
+    learn(frame(cells), categorical=[0])
+
+
+def test_names_and_sentences_become_one_in_silence():
+    for form in (
+        "A-{}",
+        "#{}",
+        "10.0.0.{}",
+        "555-201-{:04}",
+        "Market {}",
+        "It took about {}.5 hours",
+    ):
+        assert kind_of(list(map(form.format, range(200)))) == "category"
+    assert kind_of(pd.Categorical([*np.arange(200.0), None])) == "category"
 
 
 IDS = [617700169958293503 + 1000 * k for k in range(2)]
@@ -347,6 +439,12 @@ def test_no_warning_for_the_ids_of_new_groups_or_of_copied_rows():
     twice = np.arange(200).repeat(2)
     X = X.assign(id=[f"old {k}" for k in range(200)])
     TabularRegressor(random_state=0, effort=0.1).fit(X.iloc[twice], y[twice]).predict(later)
+
+
+def test_a_warning_if_no_column_can_be_used():
+    X = pd.read_csv(io.StringIO("age;town\n" + "".join(f"{k};Bern\n" for k in range(30))))
+    with pytest.warns(UserWarning, match="No column of X"):
+        TabularRegressor(effort=0.1).fit(X, range(30))
 
 
 def test_a_date_has_the_same_day_of_the_year_in_every_year():

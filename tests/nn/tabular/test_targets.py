@@ -43,9 +43,36 @@ def test_a_lone_absurd_target_is_pulled_in_and_named(count, kind):
     assert model.score(x[:, None], x) > 0.9
 
 
+def test_the_total_of_a_few_ratings_is_pulled_in():
+    ratings = np.arange(200.0) % 5 + 1
+    X, y = np.append(ratings, np.nan)[:, None], np.append(ratings, ratings.sum())
+    with pytest.warns(UserWarning, match="position 200,"):
+        assert TabularRegressor(random_state=0).fit(X, y).score(X[:200], ratings) > 0.9
+
+
+@pytest.mark.parametrize("odd", [[-9999] * 8, [99_999, 88_888], [900, 1100, 1300, 3300]])
+def test_several_absurd_targets_are_named_and_count_in_full(odd):
+    y = np.append(np.linspace(1, 10, 300), odd)
+    with pytest.warns(UserWarning, match=f"in {len(odd)} of them.*position 300"):
+        model = TabularRegressor(random_state=0, effort=0.1).fit(y[:, None], y)
+    assert model.predict(y[:, None]).sum() == pytest.approx(y.sum(), rel=0.01)
+
+
 def test_classes_that_differ_only_in_case_or_spaces_are_named():
     with pytest.warns(UserWarning, match="' late', 'Late'"):
         TabularClassifier(effort=0.1).fit(np.arange(30)[:, None], ["Late", " late", "paid"] * 10)
+
+
+def test_labels_of_arrow_and_polars_keep_their_gaps_and_their_values():
+    arrow, polars = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    X, model = np.arange(30)[:, None], TabularClassifier(effort=0.1)
+    labels = arrow.table({"y": arrow.array(["a", "b", None] * 10).dictionary_encode()})
+    for y in labels["y"], labels:
+        with pytest.raises(ValueError, match=r"missing .* first at position 2"):
+            model.fit(X, X[:, 0] % 2, groups=y)
+    with pytest.raises(ValueError, match=r"missing .* first at position 2"):
+        model.fit(X, labels["y"])
+    assert model.fit(X, polars.Series([3, 4] * 15, dtype=polars.Int128)).classes_.tolist() == [3, 4]
 
 
 def test_targets_for_another_model_are_refused():
