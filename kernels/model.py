@@ -1,6 +1,5 @@
 """A network's architecture, as data."""
 
-import ctypes
 import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbann.kernels.formulas import HEADS, Head
+from numbann.kernels.records import address_of
 
 Array = NDArray[Any]
 
@@ -27,7 +27,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Array:
 def aligned_empty(count: int, dtype: np.dtype[Any]) -> Array:
     """A vector that starts on a cache line, so that no SIMD load of it straddles two."""
     raw = np.empty(count + 16, dtype)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64 // dtype.itemsize
+    start = -address_of(raw) % 64 // dtype.itemsize
     return raw[start : start + count]
 
 

@@ -2,12 +2,14 @@
 
 import ctypes
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import (
     Annotated,
     Any,
     ClassVar,
     NamedTuple,
+    Self,
     TypeVar,
     dataclass_transform,
     get_type_hints,
@@ -18,6 +20,11 @@ import numpy as np
 NUMBERS = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
 # An ndarray and a ctypes object both have the address of their memory right after their header.
 DATA_OFFSET = object.__basicsize__
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    """As `array.ctypes.data`, which takes several times as long."""
+    return ctypes.c_size_t.from_address(id(array) + DATA_OFFSET).value
 
 
 class PointerTo(NamedTuple):
@@ -45,6 +52,7 @@ class Record(ctypes.Structure):
     defaults: ClassVar[dict[str, Any]] = {}  # those that are not zero
     size: ClassVar[int] = 0  # in bytes; a class sets it to be padded
     is_scratch: ClassVar[bool] = False  # only compiled code uses it, so its pointers are addresses
+    blank: ClassVar[Callable[[], Self]]  # the defaults, several times as quickly as the constructor
 
 
 def points_to_record(hint: Any) -> bool:
@@ -94,11 +102,12 @@ def record(kind: type[Kind]) -> type[Kind]:
 
     template, names = kind.from_buffer_copy(bytes(kind.size)), set(kind.hints)
     Record.__init__(template, **kind.defaults)
+    kind.blank = staticmethod(partial(kind.from_buffer_copy, bytes(template)))
 
     def from_defaults(_: type[Kind], **given: Any) -> Kind:
         if not names.issuperset(given):  # ctypes would take them as plain attributes
             raise TypeError(f"{kind.__name__} has no field {given.keys() - names}")
-        return kind.from_buffer_copy(template)
+        return kind.blank()
 
     kind.__new__ = from_defaults  # type: ignore[assignment, method-assign]
     return kind

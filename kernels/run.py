@@ -80,23 +80,27 @@ class Run:
         self.model, self.params, self.data, self.validation = model, params, data, validation
         self.schedule, self.shuffler, self.error_weights = schedule, shuffler, error_weights
         self.settings, self.loss_function = settings, loss_function
-        self.state = State(current_rate=settings.rate) if state is None else state
+        if state is None:
+            state = State.blank()
+            state.current_rate = settings.rate
+        self.state = state
         self.moments = np.zeros((2, len(params)), model.dtype) if moments is None else moments
         self.best = params.copy() if settings.watch >= VALIDATION_LOSS else None
         self.history, self.rates = NO_HISTORY, CONSTANT
         # While a trainer has the run, `params` and `moments` may be stale until this is called.
         self.write_back: Callable[[], None] | None = None
 
-        settings.key0, settings.key1 = key_words(key)
         settings.rows = rows
-        settings.batch_size = min(rows, settings.batch_size or rows)
-        settings.mean_weight = data.total_weight / rows
-        settings.validation_weight = 0.0 if validation is None else validation.total_weight
+        settings.mean_weight = 1.0 if data.weight is None else data.total_weight / rows
         settings.least_epsilon = SMALLEST_NORMAL[model.dtype.itemsize]
-        settings.drop_threshold = int(settings.dropout * 2**32)
-        settings.grid_bits, settings.grid_lines = shuffle_grid(rows)
-        if settings.batch_size == rows and not settings.dropout and shuffler is None:
-            settings.shuffle = False  # the order of a single batch changes only its rounding
+        if not 0 < settings.batch_size < rows:
+            settings.batch_size = rows
+            if not settings.dropout and shuffler is None:
+                settings.shuffle = False  # the order of a single batch changes only its rounding
+        if settings.shuffle or settings.dropout:
+            settings.key0, settings.key1 = key_words(key)
+            settings.grid_bits, settings.grid_lines = shuffle_grid(rows)
+            settings.drop_threshold = int(settings.dropout * 2**32)
 
         # Of training on one row, with its share of the update.
         self.row_cost: float = 3 * row_cost(model.layers, nonzeros_per_row(data.X))
@@ -105,6 +109,7 @@ class Run:
         if validation is not None:
             cost = row_cost(model.layers, nonzeros_per_row(validation.X))
             settings.validation_rows = validation.size
+            settings.validation_weight = validation.total_weight
             settings.validation_ratio = max(1, int(self.row_cost / cost))
             self.epoch_budget += validation_budget(settings, 0)
 

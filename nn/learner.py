@@ -1,6 +1,7 @@
 """What a `Network` hands over to `fit`, `search` and `evolve`."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from numbann.kernels.model import Array
 Table = tuple[Any, Any, Any]  # X, y and sample_weight, as the caller gave them
 
 
-class Learner(NamedTuple):
+@dataclass(slots=True)
+class Learner:
     """The network's own objects, not copies: learning writes into `params`."""
 
     backend: Backend

@@ -6,6 +6,7 @@ same parameters and this one's `optimizer_state`.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numbann.kernels.interface import Backend, Trainer
@@ -124,7 +125,8 @@ class Member(Run):
             raise ValueError(message)
 
 
-class FitOptions(NamedTuple):
+@dataclass(slots=True)
+class FitOptions:
     """How to train, in the terms of `Network.fit`."""
 
     optimizer: Optimizer | LevenbergMarquardt

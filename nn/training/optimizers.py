@@ -62,7 +62,7 @@ class Optimizer:
 
     def settings(self) -> Settings:
         """Those of a new run that this optimiser decides."""
-        settings = Settings()  # assigning its fields is quicker than passing them
+        settings = Settings.blank()
         settings.rule, settings.l2, settings.weight_decay = self.rule, self.l2, self.weight_decay
         settings.rate = 1.0 if callable(self.learning_rate) else self.learning_rate
         return settings

@@ -39,11 +39,10 @@ from numbann.kernels.steps import Coefficients
 FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 MOST_JOBS = 64  # that a backend keeps prepared
 DENSE_VALUES = 2**18  # in the part of a sparse X that is made dense at a time
-NO_NOISE = Noise()
 
 
 def noise_of(draws: Draws) -> Noise:
-    noise = Noise.from_buffer_copy(NO_NOISE)  # several times as quick as the constructor
+    noise = Noise.blank()
     noise.key0, noise.key1 = key_words(draws.key)
     noise.start, noise.normal, noise.mirrored = draws.start, draws.normal, draws.mirrored
     if draws.picks is not None:

@@ -89,8 +89,8 @@ class Shape(NamedTuple):
     nonzeros: int | None  # in a row, or None for a dense X
 
     @classmethod
-    def of(cls, X: Matrix, rows: int | None = None) -> "Shape":
-        return cls(rows or (X.shape[-2] if len(X.shape) > 1 else 1), nonzeros_per_row(X))
+    def of(cls, X: Matrix) -> "Shape":
+        return cls(X.shape[-2] if len(X.shape) > 1 else 1, nonzeros_per_row(X))
 
 
 @lru_cache(maxsize=256)

@@ -1,11 +1,12 @@
 """Prepares runs as members of the train kernel, and launches them together."""
 
 from collections.abc import Sequence
-from operator import attrgetter
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from numbann.kernels.cost import nonzeros_per_row
 from numbann.kernels.cpu.host import threads
 from numbann.kernels.cpu.host.jobs import Shape, features_of, split_training
 from numbann.kernels.cpu.host.launcher import Launcher, scratch_bytes
@@ -27,15 +28,14 @@ from numbann.kernels.records import contiguous
 from numbann.kernels.run import LossFunction, Run
 from numbann.kernels.steps import batch_rows, validation_budget
 
+Pair = tuple[Run, Member]
+
 
 def dataset_of(data: Data, dtype: np.dtype[Any], order: Array | None) -> Dataset:
     X, y, weight, _ = data
-    dataset = Dataset(
-        features=features_of(X, dtype),
-        X=X.values if type(X) is Sparse else X,
-        y=y,
-        rows=data.size,
-    )
+    dataset = Dataset.blank()
+    dataset.features, dataset.rows = features_of(X, dtype), data.size
+    dataset.X, dataset.y = X.values if type(X) is Sparse else X, y
     if weight is not None or order is not None:
         dataset.weight, dataset.order = weight, order
     return dataset
@@ -54,8 +54,8 @@ def member_of(run: Run) -> Member:
     split = split_training(
         model,
         TRAINING if run.loss_function is None else BACKWARD,
-        Shape.of(data.X, settings.batch_size),
-        None if validation is None else Shape.of(validation.X, validation.size),
+        Shape(settings.batch_size, nonzeros_per_row(data.X)),
+        None if validation is None else Shape(validation.size, nonzeros_per_row(validation.X)),
         settings.drop_threshold > 0,
     )
     # A step writes whole vectors of the moments, so they get a padded copy.
@@ -63,18 +63,12 @@ def member_of(run: Run) -> Member:
     vectors = aligned_empty((2 + split.shards) * stride, model.dtype).reshape(-1, stride)
     vectors[:2, : model.n_params] = run.moments
     keyed = settings.shuffle and run.shuffler is None
-    member = Member(
-        split=split,
-        settings=settings,
-        state=run.state,
-        phase=Phase(),
-        outcomes=(Outcome * split.most_tasks)(),
-        training=dataset_of(
-            data, model.dtype, np.empty(data.size, np.int32) if keyed else data.rows
-        ),
-        params=run.params,
-        vectors=vectors,
-    )
+    order = np.empty(data.size, np.int32) if keyed else data.rows
+    member = Member.blank()
+    member.split, member.settings, member.state = split, settings, run.state
+    member.phase, member.outcomes = Phase.blank(), (Outcome * split.most_tasks)()
+    member.training = dataset_of(data, model.dtype, order)
+    member.params, member.vectors = run.params, vectors
     if settings.l2 or settings.batch_l2 or settings.weight_decay:
         member.is_weight = model.weight_mask(WIDEST_VECTOR)
     if split.has_totals:
@@ -92,29 +86,38 @@ def member_of(run: Run) -> Member:
     return member
 
 
-def prepare_launch(pairs: Sequence[tuple[Run, Member]], rows: int) -> Launcher[TrainJob]:
-    """For members of one dtype, each to go through about this many rows."""
-    work, tasks, values, dtype = 0.0, 0, 0, pairs[0][0].model.dtype
-    for run, member in pairs:
-        # A batch that an earlier launch began counts towards this one's rows.
-        member.budget = max(1, rows - member.phase.batch_done)
-        member.rates, member.next_rate, member.last_rate = run.rates, 0, len(run.rates) - 1
-        member.history = run.history
-        member.phase.is_led = True
-        work += run.row_cost * min(rows, run.rows_left)
-        tasks += member.split.most_tasks
-        values = max(values, member.split.n_values)
-    team = -(-threads.thread_count(work, tasks) // len(pairs))
-    places, scratch = team * len(pairs), scratch_bytes(values, dtype)
+@lru_cache(maxsize=64)
+def team_launcher(
+    dtype: np.dtype[Any], members: int, team: int, work: float, values: int
+) -> Launcher[TrainJob]:
+    places, scratch = team * members, scratch_bytes(values, dtype)
     job = TrainJob(
         tasks=places, tasks_per_launch=places, work=work, scratch_bytes=scratch, team=team
     )
     return Launcher(train, dtype, job)
 
 
-def advance_together(pairs: Sequence[tuple[Run, Member]], rows: int) -> None:
-    launcher = prepare_launch(pairs, rows)
-    launcher.run(pairs[0][1] if len(pairs) == 1 else contiguous([member for _, member in pairs]))
+def prepare_launch(pairs: Sequence[Pair], rows: int) -> Launcher[TrainJob]:
+    """For members of one dtype, each to go through about this many rows."""
+    work, tasks, values, dtype = 0.0, 0, 0, pairs[0][0].model.dtype
+    for run, member in pairs:
+        phase, split = member.phase, member.split
+        # A batch that an earlier launch began counts towards this one's rows.
+        member.budget, phase.is_led = max(1, rows - phase.batch_done), True
+        member.rates, member.next_rate, member.last_rate = run.rates, 0, len(run.rates) - 1
+        member.history = run.history
+        work += run.row_cost * min(rows, run.rows_left)
+        tasks += split.most_tasks
+        values = max(values, split.n_values)
+    team = -(-threads.thread_count(work, tasks) // len(pairs))
+    return team_launcher(dtype, len(pairs), team, work, values)
+
+
+def side_by_side(pairs: Sequence[Pair]) -> Any:
+    """The members for the kernel. The costliest go first, so that the cheap fill the last gaps."""
+    if len(pairs) == 1:
+        return pairs[0][1]
+    return contiguous([member for _, member in sorted(pairs, key=lambda pair: -pair[0].row_cost)])
 
 
 def advance_by_function(run: Run, member: Member, loss_function: LossFunction, rows: int) -> None:
@@ -143,27 +146,22 @@ def advance_by_function(run: Run, member: Member, loss_function: LossFunction, r
 class CpuTrainer(Trainer):
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__(runs)
-        self.by_dtype: dict[np.dtype[Any], list[tuple[Run, Member]]] = {}
-        # The costliest go first, so that the cheap ones fill the threads' last gaps.
-        for run in sorted(runs, key=attrgetter("row_cost"), reverse=True):
-            self.by_dtype.setdefault(run.model.dtype, []).append((run, member_of(run)))
+        self.pairs = [(run, member_of(run)) for run in runs]
 
     def advance(self, rows: int) -> None:
-        for pairs in self.by_dtype.values():
-            together = []
-            for run, member in pairs:
-                if run.loss_function is not None:
-                    advance_by_function(run, member, run.loss_function, rows)
-                elif run.running:
-                    together.append((run, member))
-            if together:
-                advance_together(together, rows)
+        by_dtype: dict[np.dtype[Any], list[Pair]] = {}
+        for run, member in self.pairs:
+            if run.loss_function is not None:
+                advance_by_function(run, member, run.loss_function, rows)
+            elif run.running:
+                by_dtype.setdefault(run.model.dtype, []).append((run, member))
+        for pairs in by_dtype.values():
+            prepare_launch(pairs, rows).run(side_by_side(pairs))
 
     def write_back(self) -> None:
-        for pairs in self.by_dtype.values():
-            for run, member in pairs:
-                run.moments[...] = member.vectors[:2, : len(run.params)]
-                if run.settings.shuffle and run.shuffler is not None:
-                    state: Any = run.shuffler.get_state(legacy=False)
-                    words = member.twister.tolist()
-                    run.shuffler.set_state(state | {"state": {"key": words[:-1], "pos": words[-1]}})
+        for run, member in self.pairs:
+            run.moments[...] = member.vectors[:2, : len(run.params)]
+            if run.shuffler is not None and run.settings.shuffle:
+                state: Any = run.shuffler.get_state(legacy=False)
+                words = member.twister.tolist()
+                run.shuffler.set_state(state | {"state": {"key": words[:-1], "pos": words[-1]}})
