@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from types import NoneType
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
 from numbann.learner import Learner, new_key
 from numbann.outputs import backward, jacobian, member_outputs, one_vector, outputs
-from numbann.parameters import ParameterVector, Views
+from numbann.parameters import ParameterVector, Views, randomise
 from numbann.progress import Callback, Monitor
 from numbann.searching import distributions, evolution, search
 from numbann.searching.calls import run_evolution, run_search
@@ -30,6 +31,7 @@ from numbann.training.loss_function import Function
 from numbann.training.optimizers import Adam, LevenbergMarquardt, Optimizer
 
 CHUNK = 2**22  # values in a temporary array
+STATELESS_SEEDS = int, np.integer, NoneType
 
 
 class Score(NamedTuple):
@@ -99,7 +101,7 @@ class Network:
     ) -> None:
         model = arguments.architecture(sizes, activation, output, loss, bias, dtype, quantile)
         generator = arguments.generator(random_state)
-        if not isinstance(random_state, int | np.integer | None):  # share no state with the caller
+        if not isinstance(random_state, STATELESS_SEEDS):  # share no state with the caller
             generator = np.random.default_rng(generator.integers(2**63))
         try:
             self._assemble(model, model.initial_scale(), generator, backend)
@@ -107,9 +109,7 @@ class Network:
             raise ValueError(
                 f"sizes gives {model.n_params:,} parameters, which do not fit in memory"
             ) from None
-        for start in range(0, model.n_params, CHUNK):
-            part = self._params[start : start + CHUNK]
-            part *= generator.uniform(-1, 1, len(part))
+        randomise(self._params, generator)
 
     @classmethod
     def from_model(cls, model: Model, params: Array | float, backend: str = "cpu") -> Self:
@@ -151,12 +151,17 @@ class Network:
     def _assemble(
         self, model: Model, params: Array | float, generator: np.random.Generator, backend: str
     ) -> None:
-        self._model, self._generator, self.backend = model, generator, backend
+        self._model, self._generator = model, generator
+        self._open(backend)
         self._vector = ParameterVector(model, params)
         self._params = self._vector.buffer  # for the kernels alone
         self._columns: Columns | None = None
         self._last_fit = NO_FIT
         self._member: Member | None = None  # during a `fit`
+
+    def _open(self, name: str) -> None:
+        self._backend = open_backend(arguments.choice(name, "backend", BACKENDS), self._model)
+        self._backend_name = name
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, beside any attributes that a user or a subclass has added."""
@@ -244,8 +249,7 @@ class Network:
 
     @backend.setter
     def backend(self, name: str) -> None:
-        self._backend = open_backend(arguments.choice(name, "backend", BACKENDS), self._model)
-        self._backend_name = name
+        self._open(name)
         vars(self).pop("_logit_backend", None)
         vars(self).pop("_numba_type_", None)
 
@@ -289,8 +293,8 @@ class Network:
         self.biases[:] = arrays
 
     def _learner(self, seed: Seed) -> Learner:
-        params = self._vector.for_writing()
-        return Learner(self._backend, self.backend, params, self._columns, self._generator, seed)
+        params, name = self._vector.for_writing(), self._backend_name
+        return Learner(self._backend, name, params, self._columns, self._generator, seed)
 
     def _by_name(self, X: Any) -> Any:
         return X if self._columns is None else self._columns.select(X)
@@ -397,7 +401,7 @@ class Network:
         backend = self._backend
         candidates, X = arrays.candidate_matrix(candidates, backend), self._by_name(X)
         data = backend.place(arrays.dataset(backend, X, y, sample_weight, once=True))
-        return search.evaluate(backend, candidates, data)
+        return search.evaluate(backend, candidates, data, search.candidate_cost(self._model, data))
 
     def sample(
         self,

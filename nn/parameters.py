@@ -3,9 +3,20 @@
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
+import numpy as np
+
 from numbann.checks import arrays
 from numbann.checks.arguments import entries
 from numbann.kernels.model import Array, Model, aligned_empty
+
+DRAWN_AT_ONCE = 2**13  # values, so that the temporary arrays stay in cache
+
+
+def randomise(bounds: Array, generator: np.random.Generator) -> None:
+    """Multiply each by `generator.uniform(-1, 1)`. That call and a mixed product start slowly."""
+    for start in range(0, len(bounds), DRAWN_AT_ONCE):
+        part = bounds[start : start + DRAWN_AT_ONCE]
+        part[:] = (2.0 * generator.random(len(part)) - 1.0) * part.astype(np.float64)
 
 
 class ParameterVector:

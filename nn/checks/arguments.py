@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.dtypes import Float32DType, Float64DType
 
 from numbann.kernels import open_backend
 from numbann.kernels.formulas import ACTIVATIONS, HEADS
@@ -21,6 +22,8 @@ MAX_LAYERS = 1000
 MAX_WIDTH = 2**24  # float32 holds every class index up to here
 MAX_PARAMS = 2**28
 MAX_COUNT = 2**62
+# Their values can be hashed and never change, so the result of checking them can be kept.
+PLAIN_TYPES = frozenset({type(None), bool, int, float, str, type, Float32DType, Float64DType})
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
@@ -39,6 +42,8 @@ def integer(value: object, name: str, least: int = 1, most: int = MAX_COUNT) -> 
 
 
 def number(value: object, name: str, least: float = -math.inf, below: float = math.inf) -> float:
+    if type(value) is float and least <= value < below and value > -math.inf:
+        return value
     if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     try:
@@ -60,7 +65,9 @@ def positive(value: object, name: str, below: float = math.inf) -> float:
 
 
 def flag(value: object, name: str) -> bool:
-    if not isinstance(value, (bool, np.bool_)):
+    if value is True or value is False:
+        return value
+    if not isinstance(value, np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
@@ -73,6 +80,8 @@ def choice(value: object, name: str, options: Iterable[str]) -> str:
 
 def entries(value: Any, most: int) -> list[Any] | None:
     """The items of an ordered collection, read no further than one past `most`; else None."""
+    if type(value) in (list, tuple):
+        return list(value[: most + 1])
     if isinstance(value, str | Set | Mapping) or not np.iterable(value):
         return None
     return list(islice(value, most + 1))
@@ -128,6 +137,14 @@ def architecture(
     """The model that `Network`'s arguments describe."""
     if (widths := entries(sizes, MAX_LAYERS + 1)) is None:
         raise TypeError(f"sizes must be a list of layer widths, such as [4, 16, 2], not {sizes!r}")
+    given = activation, output, loss, bias, dtype, quantile, *widths
+    is_plain = PLAIN_TYPES.issuperset(map(type, given))
+    return remembered_model(*given) if is_plain else checked_model(*given)
+
+
+def checked_model(
+    activation: Any, output: Any, loss: Any, bias: Any, dtype: Any, quantile: Any, *widths: Any
+) -> Model:
     sizes = tuple(integer(size, "each of sizes", most=MAX_WIDTH) for size in widths)
     if not 1 <= len(sizes) - 1 <= MAX_LAYERS:
         raise ValueError(
@@ -165,3 +182,6 @@ def architecture(
             f"the limit is {MAX_PARAMS:,}"
         )
     return model
+
+
+remembered_model = lru_cache(maxsize=256, typed=True)(checked_model)  # 4 is a width, 4.0 is not

@@ -13,7 +13,7 @@ from numbann.kernels.model import Array, allocate
 from numbann.kernels.operands import Data, Draws, Matrix
 from numbann.kernels.steps import ADAM, Settings, State, step_coefficients
 from numbann.progress import Monitor
-from numbann.searching.search import evaluate
+from numbann.searching.search import candidate_cost, evaluate
 from numbann.training.optimizers import Cosine
 
 Objective = str | Callable[[Array], Any]
@@ -60,8 +60,10 @@ class EvolutionResult(NamedTuple):
 
 
 def score_judge(backend: Backend, data: Data, objective: str) -> Judge:
+    work = candidate_cost(backend.model, data)
+
     def judge(draws: Draws) -> tuple[Array, Array, Array, Array]:
-        loss, accuracy = evaluate(backend, draws, data)
+        loss, accuracy = evaluate(backend, draws, data, work)
         if objective == "loss":
             return loss, loss, accuracy, loss
         # NumPy orders complex numbers by real and then imaginary part: the loss breaks ties.

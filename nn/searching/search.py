@@ -65,9 +65,9 @@ def is_one_slice(count: int, cost: int) -> bool:
     return count <= LARGEST_SLICE and count * cost <= progress.FIRST_SLICE
 
 
-def evaluate(backend: Backend, candidates: Matrix | Draws, data: Data) -> Scores:
-    """`backend.evaluate`, in slices."""
-    cost, total = candidate_cost(backend.model, data), len(candidates)
+def evaluate(backend: Backend, candidates: Matrix | Draws, data: Data, cost: int) -> Scores:
+    """`backend.evaluate`, in slices. `cost` is the `candidate_cost`."""
+    total = len(candidates)
     if is_one_slice(total, cost):
         return backend.evaluate(candidates, data)
     pace, start, parts = Pace(cost, LARGEST_SLICE), 0, []
@@ -125,7 +125,7 @@ def local_parts(backend: Backend, candidates: Matrix | Draws, data: Data, first:
         stop = min(total, start + pace.size)
         with pace:
             kept, positions = screen.survivors(candidates[start:stop])
-            loss, accuracy = evaluate(backend, kept, data) if len(kept) else NO_SCORES
+            loss, accuracy = evaluate(backend, kept, data, cost) if len(kept) else NO_SCORES
         found = contenders(backend, kept, 0, loss)
         screen.learn(loss[found], loss, stop - start)
         yield stop, Improvements(positions[found] + (first + start), loss[found], accuracy[found])
