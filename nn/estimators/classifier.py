@@ -61,7 +61,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             known = classes.take(index, mode="clip") == y
         except TypeError:  # text against numbers
             known = np.zeros(len(y), bool)
-        if not known.all():
+        if np.count_nonzero(known) < len(y):  # quicker to start than `all`
             raise ValueError(f"y has the labels {np.unique(y[~known])}, which are not in {classes}")
         return np.asarray(index[:, None])
 

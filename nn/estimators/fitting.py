@@ -1,6 +1,7 @@
 """One call of `fit` or `partial_fit`, in steps that `fit_many` can interleave with other fits'."""
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 from numbann.estimators.diagnosis import diagnose
 from numbann.estimators.internals import Internals
@@ -36,7 +37,8 @@ class Snapshot:
             self.restore()
 
 
-class Fitting(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Fitting:
     """A fit that is ready to solve."""
 
     estimator: Any

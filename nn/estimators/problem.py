@@ -42,7 +42,8 @@ class Dataset:
     memo: dict[Any, Any] = field(default_factory=dict)
 
 
-class Problem(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Problem:
     """The solver changes `params` in place. They and the targets are standardised by `scale`."""
 
     backend: Backend

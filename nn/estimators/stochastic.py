@@ -71,18 +71,13 @@ def r2_terms(validation: Data) -> tuple[Array, float]:
 
 def settings_of(estimator: Any, problem: Problem) -> steps.Settings:
     """Settings are read afresh in each call, so a changed one takes effect at once."""
-    settings = steps.Settings(
-        epochs=1 if problem.incremental else estimator.max_iter,
-        batch_size=AUTO_BATCH if estimator.batch_size == "auto" else estimator.batch_size,
-        dropout=estimator.dropout,
-        rule=RULES[estimator.solver],
-        rate=estimator.learning_rate_init,
-        loss_scale=problem.loss_scale,
-        watch=steps.LOSS,
-        tol=estimator.tol,
-        ties_stall=False,
-        patience=float(estimator.n_iter_no_change) + 1,
-    )
+    settings = steps.Settings.blank()
+    settings.epochs = 1 if problem.incremental else estimator.max_iter
+    settings.batch_size = AUTO_BATCH if estimator.batch_size == "auto" else estimator.batch_size
+    settings.dropout, settings.loss_scale = estimator.dropout, problem.loss_scale
+    settings.rule, settings.rate = RULES[estimator.solver], estimator.learning_rate_init
+    settings.watch, settings.tol, settings.ties_stall = steps.LOSS, estimator.tol, False
+    settings.patience = float(estimator.n_iter_no_change) + 1
     if estimator.solver == "adam":
         settings.epsilon, settings.raw_epsilon = estimator.epsilon, True
         settings.beta1, settings.beta2 = estimator.beta_1, estimator.beta_2
