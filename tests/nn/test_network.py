@@ -121,3 +121,20 @@ def test_saving_does_not_replace_a_pipe(tmp_path):
     with pytest.raises(ValueError, match="pipe"):
         Network([2, 2]).save(tmp_path / "pipe")
     assert (tmp_path / "pipe").is_fifo()
+
+
+@pytest.mark.parametrize("seed", [0, 2**70, np.int64(7)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_seed_gives_numpys_draws_each_time(seed, dtype):
+    for _ in range(2):
+        net = Network([100, 100, 2], dtype=dtype, random_state=seed)
+        draws = np.random.default_rng(seed).uniform(-1, 1, len(net.params))
+        np.testing.assert_array_equal(net.params, (draws * net.model.initial_scale()).astype(dtype))
+
+
+@pytest.mark.parametrize("equal", [{"sizes": [1.0, 2]}, {"sizes": [True, 2]}, {"bias": 1}])
+def test_an_argument_that_only_equals_an_accepted_one_is_refused(equal):
+    accepted = {"sizes": [1, 2], "bias": True}
+    Network(**accepted)
+    with pytest.raises(TypeError):
+        Network(**accepted | equal)
