@@ -17,7 +17,7 @@ from numbann.kernels.interface import Backend
 from numbann.kernels.interrupts import NumbaTypeAttribute, holding_ctrl_c
 from numbann.kernels.model import Array, Model, allocate
 from numbann.kernels.operands import Scores
-from numbann.learner import Learner, new_key
+from numbann.learner import Learner, new_key, seeded
 from numbann.outputs import backward, jacobian, member_outputs, one_vector, outputs
 from numbann.parameters import ParameterVector, Views, randomise
 from numbann.progress import Callback, Monitor
@@ -100,7 +100,7 @@ class Network:
         quantile: float | None = None,
     ) -> None:
         model = arguments.architecture(sizes, activation, output, loss, bias, dtype, quantile)
-        generator = arguments.generator(random_state)
+        generator = seeded(random_state)
         if not isinstance(random_state, STATELESS_SEEDS):  # share no state with the caller
             generator = np.random.default_rng(generator.integers(2**63))
         try:
@@ -115,7 +115,7 @@ class Network:
     def from_model(cls, model: Model, params: Array | float, backend: str = "cpu") -> Self:
         """A network with the architecture `model` and a copy of `params`, or one value in all."""
         network = cls.__new__(cls)
-        network._assemble(model, params, np.random.default_rng(0), backend)
+        network._assemble(model, params, seeded(0), backend)
         return network
 
     @classmethod
