@@ -11,11 +11,20 @@ from benchmarks import checks
 from benchmarks.checks import flat
 from numbann import Network, Uniform
 from numbann.data import load_titanic
+from numbann.searching.screening import FEWEST_ROWS
 
 RATE = 1e-3  # of Adam, in every library
 NOISE, STEP = 0.02, 0.08  # of evolution
 TRAINING_CALLS = "fit", "fit_many", "loss_and_gradient", "mlp_fit", "partial_fit"
-TITLES = {"forward_shared": "forward, shared rows,", "forward_own": "forward, own rows,"}
+EVALUATING_CALLS = "forward", "forward_shared", "forward_own", "forward_members", "predict"
+EVALUATING_CALLS += "score", "evaluate", "search", "evolve"
+TITLES = {
+    "forward_shared": "forward, shared rows,",
+    "forward_own": "forward, own rows,",
+    "njit_backward": "@njit backward, one member after another,",
+    "njit_jacobian": "@njit jacobian, one member after another,",
+    "gauss_newton": "JᵀJ",
+}
 
 
 @dataclass(eq=False)
@@ -55,16 +64,19 @@ class Case:
         return ", ".join(parts)
 
     @property
+    def n_params(self):
+        return sum((a + 1) * b for a, b in pairwise(self.sizes))
+
+    @property
     def merges_layers(self):
         identity = self.activation == "identity" and len(self.sizes) > 2
-        return identity and self.call not in (*TRAINING_CALLS, "jacobian", "backward")
+        return identity and self.call in EVALUATING_CALLS
 
     @property
     def algebra(self):
         """How numbann saves arithmetic that the peers do, for the report."""
-        return ["merged layers"] * self.merges_layers + ["drops losers early"] * (
-            self.call == "search"
-        )
+        drops = self.call == "search" and self.rows >= FEWEST_ROWS
+        return ["merged layers"] * self.merges_layers + ["drops losers early"] * drops
 
     @property
     def flops(self):
@@ -74,11 +86,13 @@ class Case:
         unneeded = last * (self.output == "identity")  # its derivative needs no outputs
         if self.call in TRAINING_CALLS:
             per_row = 3 * per_row - first
-        elif self.call == "backward":
+        elif self.call.endswith("backward"):
             per_row = 3 * per_row - unneeded
-        elif self.call == "jacobian":  # from the inputs or from the outputs, whichever is less
+        elif self.call.endswith("jacobian"):  # from the end that is less work
             sweeps = self.sizes[0] * (per_row - first), self.sizes[-1] * (per_row - last)
             per_row += min(sweeps) - unneeded
+        elif self.call == "gauss_newton":  # the lower triangle
+            per_row = self.sizes[-1] * self.n_params * (self.n_params + 1)
         return per_row * self.rows * self.members * self.epochs
 
     def network(self, backend="numpy", seed=0):

@@ -39,6 +39,10 @@ def same_each_derivative(case, answer, expected):
     same_derivatives(case, answer[1:], expected[1:])
 
 
+def same_lower_triangle(case, answer, expected):
+    same_derivatives(case, np.tril(answer), np.tril(expected))
+
+
 def same_curve(case, answer, expected):
     """Rounding sends two fits apart after the first few epochs."""
     assert len(answer) == case.epochs, "it ran another number of epochs"
@@ -131,6 +135,9 @@ CHECKS = {
     "loss_and_gradient": same_each_derivative,
     "jacobian": same_derivatives,
     "backward": same_derivatives,
+    "njit_jacobian": same_derivatives,
+    "njit_backward": same_derivatives,
+    "gauss_newton": same_lower_triangle,
     "partial_fit": same_derivatives,
     "mlp_fit": same_curve,
 }

@@ -35,6 +35,16 @@ def test_titanic_search(race, hidden, library):
     race(case, library, found, case.check, slow=True, algebra=case.algebra)
 
 
+def jax_ways(loop, *arguments):
+    import jax
+
+    from benchmarks.peers.xla import as_one_kernel
+
+    arguments = jax.device_put(arguments)
+    compiled = jax.jit(loop), as_one_kernel(loop)
+    return [lambda each=each: each(*arguments).block_until_ready() for each in compiled]
+
+
 def logistic_neuron(library):
     (X, y), start = load_blobs(), np.array([0.5, 0.25, 0.75])
     if library == "JAX":
@@ -45,10 +55,8 @@ def logistic_neuron(library):
             z = X @ p[:2] + p[2]
             return (jax.nn.softplus(z) - y * z).mean()
 
-        run = jax.jit(
-            partial(jax.lax.fori_loop, 0, 10_000, lambda _, p: p - 0.2 * jax.grad(loss)(p))
-        )
-        return lambda: run(start).block_until_ready()
+        steps = partial(jax.lax.fori_loop, 0, 10_000, lambda _, p: p - 0.2 * jax.grad(loss)(p))
+        return jax_ways(steps, start)
 
     def fit():
         net = Network([2, 1], output="sigmoid", dtype="float64", backend=BACKENDS[library])
@@ -56,14 +64,14 @@ def logistic_neuron(library):
         net.fit(X, y, optimizer=SGD(0.2), epochs=10_000, batch_size=None, shuffle=False)
         return net.params
 
-    return fit
+    return [fit]
 
 
 @pytest.mark.parametrize("library", [*BACKENDS, "JAX"])
 def test_logistic_neuron(race, library):
-    check = partial(np.testing.assert_allclose, logistic_neuron("numbann")(), rtol=1e-9)
+    check = partial(np.testing.assert_allclose, logistic_neuron("numbann")[0](), rtol=1e-9)
     work = "logistic neuron, 200 rows, 10,000 full-batch steps, float64"
-    race(work, library, [logistic_neuron(library)], check, slow=True)
+    race(work, library, logistic_neuron(library), check, slow=True)
 
 
 def street_lights_in_jax(X, y, start):
@@ -76,9 +84,8 @@ def street_lights_in_jax(X, y, start):
     def step(p, pair):
         return p - 0.2 * jax.grad(loss)(p, *pair), None
 
-    run = jax.jit(lambda p, pairs: jax.lax.scan(step, p, pairs)[0])
-    arguments = jax.device_put((start, (np.tile(X, (60, 1)), np.tile(y, 60))))
-    return lambda: run(*arguments).block_until_ready()
+    pairs = np.tile(X, (60, 1)), np.tile(y, 60)
+    return jax_ways(lambda p, pairs: jax.lax.scan(step, p, pairs)[0], start, pairs)
 
 
 @cache
@@ -104,15 +111,12 @@ def street_lights(library):
         net.fit(X, y, optimizer=SGD(0.2), epochs=60, batch_size=1, shuffle=False)
         return net.params
 
-    return fit if library in BACKENDS else loop
+    return [fit if library in BACKENDS else loop]
 
 
 @pytest.mark.parametrize("library", [*BACKENDS, "JAX", "Python loop"])
 def test_street_lights(race, library):
-    check = partial(np.testing.assert_allclose, street_lights("numbann")(), rtol=1e-9)
+    check = partial(np.testing.assert_allclose, street_lights("numbann")[0](), rtol=1e-9)
     race(
-        "street lights 3-4-1, 240 steps of one row, float64",
-        library,
-        [street_lights(library)],
-        check,
+        "street lights 3-4-1, 240 steps of one row, float64", library, street_lights(library), check
     )

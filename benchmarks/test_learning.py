@@ -45,29 +45,16 @@ def one_thread():
 def jax_ways(function, *operands):
     """`function(product, *operands)`, in each form that is the quickest on some work."""
     jax = pytest.importorskip("jax")
-    from jax.experimental.xla_metadata import set_xla_metadata
+    from benchmarks.peers.xla import as_one_kernel
 
     jax.config.update("jax_enable_x64", False)
-    operands = jax.device_put(operands)
-
-    def way(form, **options):
-        compiled = jax.jit(form, compiler_options={"xla_cpu_multi_thread_eigen": False, **options})
-        return lambda: jax.block_until_ready(compiled(*operands))
-
-    def as_one_kernel(product):
-        """XLA runs a loop as a list of kernels, unless it is marked as small and calls no library.
-
-        For a single row, that is three times as quick.
-        """
-
-        def marked(*operands):
-            with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
-                return jax.jit(partial(function, product))(*operands)
-
-        return way(marked, xla_cpu_experimental_ynn_fusion_type="")
-
+    operands, alone = jax.device_put(operands), {"xla_cpu_multi_thread_eigen": False}
     products = jax.numpy.matmul, lambda h, W: (h[..., None] * W).sum(-2)
-    return [way(partial(function, jax.numpy.matmul)), *map(as_one_kernel, products)]
+    compiled = [
+        jax.jit(partial(function, jax.numpy.matmul), compiler_options=alone),
+        *(as_one_kernel(partial(function, product), **alone) for product in products),
+    ]
+    return [lambda each=each: jax.block_until_ready(each(*operands)) for each in compiled]
 
 
 def jax_forward(product, activation, layers, h):

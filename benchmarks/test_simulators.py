@@ -130,6 +130,8 @@ def layers_of(net, members):
 
 def jax_rollouts(net, members, starts):
     jax = pytest.importorskip("jax")
+    from benchmarks.peers.xla import as_one_kernel
+
     jnp = jax.numpy
 
     def episode(product, layers, angle):
@@ -147,7 +149,8 @@ def jax_rollouts(net, members, starts):
 
     operands = jax.device_put((layers_of(net, members), starts))
     products = jnp.matmul, lambda h, W: (h[:, None] * W).sum(0)
-    compiled = [jax.jit(jax.vmap(partial(episode, product))) for product in products]
+    episodes = [jax.vmap(partial(episode, product)) for product in products]
+    compiled = [*map(jax.jit, episodes), *map(as_one_kernel, episodes)]
     return [lambda each=each: each(*operands).block_until_ready() for each in compiled]
 
 

@@ -1,7 +1,6 @@
 """Random shapes through every public call: `--sweep-seed 1,2,3` draws others."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -14,11 +13,13 @@ NETWORK_CALLS = [
     *["forward_shared", "forward_own", "jacobian", "backward"],
 ]
 ESTIMATOR_CALLS = ["mlp_fit", "partial_fit", "predict"]
+OTHER_CALLS = ["njit_backward", "njit_jacobian", "gauss_newton"]
 
 # What keeps the slowest library within seconds.
 MOST_FLOPS = 1e10
 MOST_VALUES = 1e8
 MOST_STEPS = 2000
+MOST_SQUARED = 3000  # parameters, in JᵀJ
 
 
 def draw_case(rng, call):
@@ -44,20 +45,26 @@ def draw_case(rng, call):
     elif call in ("fit", "mlp_fit", "partial_fit"):
         case.batch = between(1, case.rows)
         case.epochs = 1 if call == "partial_fit" else between(1, 20)
+    elif call.startswith("njit"):
+        case.rows, case.members, case.frame = between(1, 128), between(100, 1000), False
+    elif call == "gauss_newton":
+        case.output, case.dtype, case.frame = "identity", "float64", False
     return case
 
 
 def is_affordable(case):
     passes = case.rows * case.members * case.epochs
     steps = case.batch and case.epochs * case.rows / case.batch
-    n_params = sum((a + 1) * b for a, b in pairwise(case.sizes))
+    n_params = case.n_params
     values = max(
         passes * sum(case.sizes[1:]), case.rows * case.sizes[0], (steps + case.members) * n_params
     )
-    if case.call == "forward_own":
+    if case.call in ("forward_own", "njit_backward"):
         values = max(values, passes * case.sizes[0])
-    elif case.call == "jacobian":  # a peer may differentiate from either end
-        values = max(values, case.rows * sum(case.sizes) * max(case.sizes[0], case.sizes[-1]))
+    elif case.call.endswith("jacobian"):  # a peer may differentiate from either end
+        values = max(values, passes * sum(case.sizes) * max(case.sizes[0], case.sizes[-1]))
+    elif case.call == "gauss_newton":
+        values = case.rows * case.sizes[-1] * n_params if n_params <= MOST_SQUARED else np.inf
     return case.flops <= MOST_FLOPS and values <= MOST_VALUES and steps <= MOST_STEPS
 
 
@@ -72,7 +79,7 @@ def sweep(calls, seed, size):
 def pytest_generate_tests(metafunc):
     options = metafunc.config.option
     of_network = metafunc.function is test_network_calls
-    calls = NETWORK_CALLS if of_network else ESTIMATOR_CALLS
+    calls = CALLS[metafunc.function]
     cases = [
         replace(
             case, compiles=options.sweep_compile, extra={"seed": seed, "of_network": of_network}
@@ -90,3 +97,14 @@ def test_network_calls(race, case, library):
 
 def test_estimator_calls(race, case, library):
     contest(race, library, case)
+
+
+def test_other_calls(race, case, library):
+    contest(race, library, case)
+
+
+CALLS = {
+    test_network_calls: NETWORK_CALLS,
+    test_estimator_calls: ESTIMATOR_CALLS,
+    test_other_calls: OTHER_CALLS,
+}

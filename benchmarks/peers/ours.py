@@ -1,10 +1,17 @@
 """numbann's public calls, input checks included."""
 
-from functools import partial
+from functools import cache, partial
+
+import numpy as np
+from numba import njit
 
 import numbann
 from benchmarks.cases import RATE
 from benchmarks.peers import scikit
+from numbann.kernels import open_backend
+from numbann.kernels.operands import Data
+
+compiled = cache(njit)
 
 
 def forward(case, backend):
@@ -25,6 +32,52 @@ def jacobian(case, backend):
 
 def backward(case, backend):
     return partial(case.network(backend).backward, case.data[0], case.d_outputs)
+
+
+@njit
+def add_to(total, part):
+    """Numba's `+=` on arrays is not vectorised."""
+    total, part = total.reshape(-1), part.reshape(-1)
+    for k in range(len(total)):
+        total[k] += part[k]
+
+
+def sum_backward(net, members, own_rows, d_outputs):
+    out = np.empty_like(members[0]), np.empty_like(own_rows[0])
+    gradient, d_inputs = np.zeros_like(out[0]), np.zeros_like(out[1])
+    for k in range(len(members)):
+        net.backward(own_rows[k], d_outputs, members[k], out)
+        add_to(gradient, out[0])
+        add_to(d_inputs, out[1])
+    return gradient, d_inputs
+
+
+def sum_jacobian(net, members, own_rows, out):
+    total = np.zeros_like(out)
+    for k in range(len(members)):
+        add_to(total, net.jacobian(own_rows[k], members[k], out))
+    return total
+
+
+def in_a_loop(loop, case, backend, last):
+    """A user's loop, which is compiled unless it runs on the NumPy backend."""
+    loop = compiled(loop) if backend == "cpu" else loop
+    return partial(loop, case.network(backend), case.candidates, case.own_rows, last)
+
+
+def njit_backward(case, backend):
+    return in_a_loop(sum_backward, case, backend, case.d_outputs)
+
+
+def njit_jacobian(case, backend):
+    out = np.empty((case.rows, case.sizes[-1], case.sizes[0]), case.dtype)
+    return in_a_loop(sum_jacobian, case, backend, out)
+
+
+def gauss_newton(case, backend):
+    """No public call, but most of an iteration of `LevenbergMarquardt`."""
+    net = case.network()
+    return partial(open_backend(backend, net.model).gauss_newton, net.params, Data(*case.data))
 
 
 def score(case, backend):

@@ -11,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from benchmarks.cases import NOISE, RATE, STEP, chunk_sizes
 
 FEW_ROWS = 32  # on which the time is that of making the call
 FEW_INPUTS, FEW_OUTPUTS = 4, 8  # beyond these, a sum that is written out is slower than XLA's
+SMALL_STEP = 3e5  # FLOP: a larger step gains more from XLA's libraries than from being one kernel
 MOST_COMPARED = 256  # candidates: ranking more by comparing all pairs is slower than sorting
 MOST_SORTED = 1000  # rows in all epochs: JAX shuffles by sorting, which NumPy soon beats
 ACTIVATIONS = {
@@ -59,10 +61,30 @@ def use_dtype(case):
     jax.config.update("jax_enable_x64", case.dtype == "float64")
 
 
-def compiled(case, function, *first):
+def as_one_kernel(function, **options):
+    """As `jax.jit`, for a loop of small steps, which this makes up to three times as quick.
+
+    XLA runs a loop as a list of kernels, unless it is marked as small and calls no library.
+    """
+
+    def marked(*operands):
+        with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
+            return jax.jit(function)(*operands)
+
+    options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"  # one kernel cannot fork
+    return jax.jit(marked, compiler_options=options)
+
+
+def compilers(step_flops):
+    """Those that are worth trying on a loop of such steps."""
+    return [jax.jit] + [as_one_kernel] * (step_flops <= SMALL_STEP)
+
+
+def compiled(case, function, *first, jit=jax.jit):
     """`function(*given, *first, X, y)`, with all but `given` and a DataFrame on the device."""
     use_dtype(case)
-    function, (X, y) = jax.jit(function), case.data
+    function, (X, y) = jit(function), case.data
     first, y = jax.device_put((first, y))
     if case.frame:
         return lambda *given: jax.block_until_ready(function(*given, *first, X.to_numpy(), y))
@@ -230,6 +252,49 @@ def backward(case):
 
     options = product(row_chunks(case), starts(case))
     return [compiled(case, partial(run, size), start, case.d_outputs) for size, start in options]
+
+
+def in_a_loop(case, function, *others):
+    """The sum of `function(layers, rows, *others)`, for one member after another."""
+
+    def run(layers, own_rows, others, *_):
+        def add(total, pair):
+            return jax.tree.map(jnp.add, total, function(*pair, *others)), None
+
+        one = jax.tree.map(lambda stack: stack[0], (layers, own_rows))
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *one, *others))
+        return lax.scan(add, zeros, (layers, own_rows))[0]
+
+    first = case.stacked_layers(), case.own_rows, others
+    return [compiled(case, run, *first, jit=jit) for jit in compilers(case.flops / case.members)]
+
+
+def njit_backward(case):
+    def pull_back(layers, X, d_outputs):
+        return jax.vjp(partial(outputs, case, PLAIN), layers, X)[1](d_outputs)
+
+    return in_a_loop(case, pull_back, case.d_outputs)
+
+
+def njit_jacobian(case):
+    def of_rows(differentiate, layers, X):
+        return jax.vmap(differentiate(partial(outputs, case, PLAIN, layers)))(X)
+
+    directions = jax.jacfwd, jax.jacrev
+    return [way for each in directions for way in in_a_loop(case, partial(of_rows, each))]
+
+
+def gauss_newton(case):
+    def of_rows(params, X):
+        J = jax.vmap(jax.jacrev(partial(outputs, case, PLAIN)), (None, 0))(params, X)
+        return jnp.einsum("rop,roq->pq", J, J)
+
+    def run(size, params, X, _):
+        stack, *rest = in_chunks(partial(of_rows, params), size, X)
+        return stack.sum(0) + sum(rest)
+
+    sizes = chunk_sizes(case.rows, 512, 4096, 2**22)
+    return [compiled(case, partial(run, size), case.network().params) for size in sizes]
 
 
 def averaged(case, functions):
@@ -418,11 +483,12 @@ def shuffles(case):
 
 
 def fit(case, loss=mean_loss):
-    def way(form, shuffle, start):
-        job = compiled(case, partial(train, case, partial(loss, case, form), shuffle), start)
-        return drawing(job, shuffle.draw)
+    def way(form, shuffle, start, jit):
+        run = partial(train, case, partial(loss, case, form), shuffle)
+        return drawing(compiled(case, run, start, jit=jit), shuffle.draw)
 
-    return list(starmap(way, product(gradient_forms(case), shuffles(case), starts(case))))
+    jits = compilers(case.flops * case.batch / (case.rows * case.epochs))
+    return list(starmap(way, product(gradient_forms(case), shuffles(case), starts(case), jits)))
 
 
 def train_many(case, form, shuffle, size, items, members, X, y):
