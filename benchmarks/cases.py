@@ -11,10 +11,10 @@ from benchmarks import checks
 from benchmarks.checks import flat
 from numbann import Network, Uniform
 from numbann.data import load_titanic
-from numbann.searching.screening import FEWEST_ROWS
 
 RATE = 1e-3  # of Adam, in every library
 NOISE, STEP = 0.02, 0.08  # of evolution
+FEWEST_ROWS = 128  # on which a search drops candidates
 TRAINING_CALLS = "fit", "fit_many", "loss_and_gradient", "mlp_fit", "partial_fit"
 EVALUATING_CALLS = "forward", "forward_shared", "forward_own", "forward_members", "predict"
 EVALUATING_CALLS += "score", "evaluate", "search", "evolve"

@@ -76,11 +76,6 @@ def as_one_kernel(function, **options):
     return jax.jit(marked, compiler_options=options)
 
 
-def compilers(step_flops):
-    """Those that are worth trying on a loop of such steps."""
-    return [jax.jit] + [as_one_kernel] * (step_flops <= SMALL_STEP)
-
-
 def compiled(case, function, *first, jit=jax.jit):
     """`function(*given, *first, X, y)`, with all but `given` and a DataFrame on the device."""
     use_dtype(case)
@@ -266,7 +261,8 @@ def in_a_loop(case, function, *others):
         return lax.scan(add, zeros, (layers, own_rows))[0]
 
     first = case.stacked_layers(), case.own_rows, others
-    return [compiled(case, run, *first, jit=jit) for jit in compilers(case.flops / case.members)]
+    jits = [jax.jit] + [as_one_kernel] * (case.flops / case.members <= SMALL_STEP)
+    return [compiled(case, run, *first, jit=jit) for jit in jits]
 
 
 def njit_backward(case):
@@ -487,8 +483,11 @@ def fit(case, loss=mean_loss):
         run = partial(train, case, partial(loss, case, form), shuffle)
         return drawing(compiled(case, run, start, jit=jit), shuffle.draw)
 
-    jits = compilers(case.flops * case.batch / (case.rows * case.epochs))
-    return list(starmap(way, product(gradient_forms(case), shuffles(case), starts(case), jits)))
+    forms, orders = gradient_forms(case), shuffles(case)
+    options = [*product(forms, orders, starts(case), [jax.jit])]
+    if case.flops * case.batch / (case.rows * case.epochs) <= SMALL_STEP:
+        options += product(forms, orders[:1], starts(case), [as_one_kernel])  # which cannot sort
+    return list(starmap(way, options))
 
 
 def train_many(case, form, shuffle, size, items, members, X, y):
