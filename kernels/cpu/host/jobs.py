@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from numbann.kernels.cost import goes_forwards, nonzeros_per_row, row_cost
+from numbann.kernels.cost import UNIT, goes_forwards, nonzeros_per_row, row_cost
 from numbann.kernels.cpu import scan
 from numbann.kernels.cpu.evaluate import EvaluateJob
 from numbann.kernels.cpu.forward import ForwardJob
@@ -125,7 +125,9 @@ def sized(tasks: int, work: float, values: int, dtype: np.dtype[Any]) -> dict[st
     }
 
 
-def segmented(model: Model, purpose: int, X: Matrix, readers: int) -> tuple[Plan, int, int]:
+def segmented(
+    model: Model, purpose: int, X: Matrix, readers: int, may_halve: bool = True
+) -> tuple[Plan, int, int]:
     """A plan for fixed parameters, the work of one member, and the rows in a segment.
 
     `readers` is the number of members that could share a block of X once it is loaded.
@@ -135,7 +137,7 @@ def segmented(model: Model, purpose: int, X: Matrix, readers: int) -> tuple[Plan
     work = rows * row_cost(layers, nonzeros) + READING_COST * model.n_params
     segments = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
     # Rows that would fit one block are still halved if they are work for two threads.
-    in_one_go = ceil_div(rows, 2) if segments > 2 and rows >= 4 else rows
+    in_one_go = ceil_div(rows, 2) if may_halve and segments > 2 and rows >= 4 else rows
     use = Use(purpose, in_one_go, nonzeros is not None, 0 if purpose == FEW_OUTPUTS else rows)
     has_own_first = purpose == FEW_OUTPUTS or (
         len(layers) == 2 and fuses_last_two(model, layers, use)
@@ -152,7 +154,8 @@ def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
     (rows, nonzeros), has_own_rows = Shape.of(X), len(X.shape) == 3
     are_few = rows <= FEW_ROWS and nonzeros is None
     readers = 1 if are_few or has_own_rows else members
-    plan, work, segment_rows = segmented(model, FEW_OUTPUTS if are_few else OUTPUTS, X, readers)
+    purpose = FEW_OUTPUTS if are_few else OUTPUTS
+    plan, work, segment_rows = segmented(model, purpose, X, readers, may_halve=members == 1)
     segments = ceil_div(rows, segment_rows)
     most = members * segments // tasks_wanted(members * work)
     fields = grouped(model, plan, X, members, False, most, shares_blocks=readers > 1)
@@ -210,7 +213,8 @@ def grouped(
     first, slot_merged = plan.layers[0], draws * model.n_params
     slot_size, slot_first_z = round_up(slot_merged + plan.n_merged, WIDEST_VECTOR), NOWHERE
     can_share = shares_blocks and group >= LEAST_SHARING and plan.rows_in_lanes
-    if can_share and is_narrow(first.fan_in, first.fan_out):
+    is_fused = plan.two_layers and plan.depth == 2
+    if can_share and not is_fused and is_narrow(first.fan_in, first.fan_out):
         slot_size, slot_first_z = slot_size + first.fan_out * plan.unit_stride, slot_size
     return {
         "plan": plan,
@@ -238,6 +242,9 @@ def evaluate_job(
     plan, work, segment_rows = segmented(model, SCORES, X, candidates)
     work = candidates * (work + draws * NOISE_COST * model.n_params)
     segments, wanted = ceil_div(rows, segment_rows), tasks_wanted(work)
+    # Pairs save half the noise, but a candidate that is alone reads X for itself.
+    if candidates * NOISE_COST * model.n_params < rows * UNIT * model.sizes[0]:
+        first_pair = None
     most, alone = candidates * segments // wanted, first_pair or 0
     fields = grouped(model, plan, X, candidates, draws, most, paired=first_pair is not None)
     fields["first_is_alone"] = alone

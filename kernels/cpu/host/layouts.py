@@ -39,7 +39,8 @@ LEAST_LANE_ROWS = 128  # if a block cannot have this many, its units lie in the 
 UNIT_LANE_ROWS = 32  # in a block whose units lie in the lanes
 FEW_ROWS = 4  # that `forward_few` takes at once, unless there are only one or two
 NARROW_UNITS = 4  # a first layer with fewer cannot fill a tile
-NARROW_INPUTS = 32  # ... which matters from this many inputs on
+NARROW_INPUTS = 12  # ... which matters from this many inputs on
+FUSED_INPUTS = 32  # with fewer, a last hidden layer had better stay in registers
 WIDEST_VECTOR = 16  # values
 
 
@@ -143,7 +144,7 @@ def fuses_last_two(model: Model, layers: Sequence[Layer], use: Use) -> bool:
     if use.differentiates or len(layers) < 2:
         return False
     hidden, last = layers[-2:]
-    is_small = hidden.fan_in < NARROW_INPUTS and last.fan_out <= MOST_OUTPUTS
+    is_small = hidden.fan_in < FUSED_INPUTS and last.fan_out <= MOST_OUTPUTS
     return is_small and last.activation == "identity" and has_rows_in_lanes(model, layers, use)
 
 

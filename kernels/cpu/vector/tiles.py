@@ -121,15 +121,15 @@ def broadcast_tile(p: Product, i: Value, j: Value, lines: int, width: int, mask:
     finish(p, i, j, sums, mask)
 
 
-def prefetch_next_slab(p: Product, i: Value, lines: int) -> None:
-    """Tiles walk down the columns of a W, a pattern that no processor foresees.
+def prefetch_next_slab(w: Reals, terms: Value, units: Value, first: Value, count: int) -> None:
+    """Tiles walk down the columns of a W, terms x units, in a pattern that no processor foresees.
 
-    So each strip of a large one fetches its share of the memory that comes next.
+    So if W is large, those of `count` units from `first` on fetch their share of what follows it.
     """
-    per_line = target.CACHE_LINE // simd.bytes_of(p.a.at.kind)
-    with when((p.a.row_stride == 1) & (p.k * p.m > 256 * per_line)):
-        share = p.a.at + (p.m + i) * p.k
-        for offset in loop(0, p.k * lines, per_line):
+    per_line = target.CACHE_LINE // simd.bytes_of(w.kind)
+    with when(terms * units > 256 * per_line):
+        share = w + (units + first) * terms
+        for offset in loop(0, terms * count, per_line):
             (share + offset).prefetch()
 
 
@@ -141,10 +141,13 @@ def broadcast_product(p: Product) -> None:
     for lines, widths in BROADCAST_TILES:
         m = select(suits_threes, 0, p.m) if lines > 4 else p.m
         for i in spans(lines_done, m, lines):
-            prefetch_next_slab(p, i, lines)
+            with when(p.a.row_stride == 1):  # with rows in the lanes, a is W.T
+                prefetch_next_slab(p.a.at, p.k, p.m, i, lines)
             done = Variable(simd.index(0))
             for width in (*widths, 1):
                 for j in spans(done, p.n, width * lanes):
+                    with when((i == 0) & (p.b.row_stride == p.n)):  # otherwise b is W
+                        prefetch_next_slab(p.b.at, p.k, p.n, j, width * lanes)
                     broadcast_tile(p, i, j, lines, width, None)
             with when(done.value < p.n):
                 mask = simd.first_lanes(p.n - done.value, lanes)
