@@ -10,6 +10,7 @@ from numbann import SGD, Cosine, Uniform
 from numbann.kernels.cpu.host.jobs import forward_job
 from numbann.kernels.cpu.host.trainer import CpuTrainer
 from numbann.kernels.formulas import HEADS
+from numbann.kernels.operands import Data, Draws
 from tests.problems import DTYPES, assert_close, problem
 
 pytestmark = pytest.mark.usefixtures("never_congested")
@@ -61,8 +62,51 @@ def test_x_that_is_read_in_place_is_still_checked():
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_a_row_has_the_same_outputs_alone_and_among_others(dtype):
-    net, _, X, *_ = problem("cpu", [13, 37, 9, 3], 200, activation=["relu", "silu"], dtype=dtype)
+@pytest.mark.parametrize("rows", [1, 2, 3, 6, 12])
+def test_a_population_too_large_for_the_cache_on_few_rows(rows, dtype):
+    net, reference, X, *_ = problem("cpu", [70, 131, 41], 60 * rows, dtype=dtype)
+    members, own = net.sample(60), X.reshape(60, rows, -1)
+    assert forward_job(net.model, own, len(members)).prefetches
+    assert_close(net.forward(own, members), reference.forward(own, members), dtype)
+
+
+@pytest.mark.parametrize("column", [0, 33, 69])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_long_row_is_checked_throughout(column, value):
+    net, _, X, *_ = problem("cpu", [70, 3], 2)
+    X[1, column] = value
+    with pytest.raises(ValueError, match="NaN"):
+        net.forward(X)
+
+
+@pytest.mark.parametrize("sizes", [[5, 9, 3], [40, 2, 3], [200, 200, 2]], ids=str)
+def test_mirrored_candidates_score_the_same_in_any_slice(sizes):
+    net, _, X, y, _ = problem("cpu", sizes, 9)
+    backend, data = net._backend, Data(X.astype("float32"), y[:, None].astype("float32"))
+    draws = Draws(net.params, net.model.initial_scale(), 7, 0, 41, normal=True, mirrored=True)
+    backend.sample(draws, stored := np.empty((len(draws), len(net.params)), "float32"))
+    expected = backend.evaluate(stored, data).loss
+    for part in slice(0, 41), slice(0, 1), slice(1, 41), slice(2, 7), slice(3, 6), slice(5, 6):
+        np.testing.assert_array_equal(backend.evaluate(draws[part], data).loss, expected[part])
+
+
+@pytest.mark.parametrize("output", ["softmax", "sigmoid", "identity"])
+@pytest.mark.parametrize(
+    "sizes",
+    [[1, 2], [3, 40, 23], [31, 5, 90], [37, 5, 90], [5, 40, 9], [3, 50, 2], [33, 3]],
+    ids=str,
+)
+def test_a_jacobian_whose_passes_are_written_together(sizes, output):
+    net, reference, X, *_ = problem("cpu", sizes, 150, activation="tanh", output=output)
+    assert_close(net.jacobian(X), reference.jacobian(X), "float32")
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("sizes", [[13, 37, 9, 3], [45, 9, 35]], ids=str)
+def test_a_row_has_the_same_outputs_alone_and_among_others(sizes, dtype):
+    net, _, X, *_ = problem(
+        "cpu", sizes, 200, activation=["relu", "silu"][: len(sizes) - 2], dtype=dtype
+    )
     np.testing.assert_array_equal([net.forward(row) for row in X], net.forward(X))
     for rows in range(1, 20):
         np.testing.assert_array_equal(net.forward(X[:rows]), net.forward(X)[:rows])
