@@ -16,8 +16,8 @@ RATE = 1e-3  # of Adam, in every library
 NOISE, STEP = 0.02, 0.08  # of evolution
 FEWEST_ROWS = 128  # on which a search drops candidates
 TRAINING_CALLS = "fit", "fit_many", "loss_and_gradient", "mlp_fit", "partial_fit"
-EVALUATING_CALLS = "forward", "forward_shared", "forward_own", "forward_members", "predict"
-EVALUATING_CALLS += "score", "evaluate", "search", "evolve"
+MERGING_CALLS = "forward", "forward_shared", "forward_own", "forward_members", "predict"
+MERGING_CALLS += "score", "evaluate", "search", "evolve", "jacobian"
 TITLES = {
     "forward_shared": "forward, shared rows,",
     "forward_own": "forward, own rows,",
@@ -70,7 +70,7 @@ class Case:
     @property
     def merges_layers(self):
         identity = self.activation == "identity" and len(self.sizes) > 2
-        return identity and self.call in EVALUATING_CALLS
+        return identity and self.call in MERGING_CALLS
 
     @property
     def algebra(self):

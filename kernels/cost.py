@@ -1,5 +1,6 @@
 """Rough costs in multiply-adds, for sizing slices and tasks."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from numbann.kernels.model import Layer, Model
@@ -26,12 +27,13 @@ def row_cost(layers: tuple[Layer, ...], nonzeros: int | None = None) -> int:
     return (inputs + UNIT) * (first.fan_out + UNIT) + later + OUTPUT * layers[-1].fan_out + ROW
 
 
-def goes_forwards(model: Model) -> bool:
+def goes_forwards(model: Model, merged: Sequence[Layer] = ()) -> bool:
     """Whether a Jacobian is less work forwards from each input than back from each output."""
-    products = [layer.fan_in * layer.fan_out for layer in model.layers]
+    layers = merged or model.layers
+    products = [layer.fan_in * layer.fan_out for layer in layers]
     # The first product of either kind of pass is only a row or a column of W. Each pass also goes
     # through the output function.
     output = OUTPUT * model.sizes[-1] * (model.output != "identity") + ROW
-    forwards = model.sizes[0] * (model.sizes[1] + sum(products[1:]) + output)
-    backwards = model.sizes[-1] * (model.sizes[-2] + sum(products[:-1]) + output)
+    forwards = model.sizes[0] * (layers[0].fan_out + sum(products[1:]) + output)
+    backwards = model.sizes[-1] * (layers[-1].fan_in + sum(products[:-1]) + output)
     return forwards < backwards

@@ -12,7 +12,7 @@ from numbann.kernels.records import Bytes, Reals, record
 
 @record
 class JacobianJob(Job):
-    """A task is one segment of the rows."""
+    """A task is one segment of the rows. Any merged layers follow a block's values."""
 
     plan: Plan
     features: Features
@@ -28,7 +28,7 @@ def jacobian(job: JacobianJob, scratch: Bytes, params: Reals, X: Bytes, out: Rea
     for worker in prange(job.workers):
         block = start_worker(job, scratch, worker)
         use_data(block, plan, job.features, X, None, None)
-        merge_layers(block, params, None)
+        merge_layers(block, params, block.values + plan.n_values)
         while claim_task(job, block):
             start = block.task * job.segment_rows
             stop = min(start + job.segment_rows, job.rows)

@@ -173,17 +173,20 @@ def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
 
 
 def jacobian_job(model: Model, X: Matrix) -> JacobianJob:
-    rows, passes = Shape.of(X).rows, 1 + model.sizes[0 if goes_forwards(model) else -1]
-    work = rows * passes * row_cost(model.layers)
+    rows = Shape.of(X).rows
+    least_passes = rows * min(model.sizes[0], model.sizes[-1])  # each is as a row's forward pass
+    layers = plan_merging(model, least_passes).layers
+    passes = 1 + model.sizes[0 if goes_forwards(model, layers) else -1]
+    work = rows * passes * row_cost(layers)
     segments = min(max(MOST_SEGMENTS, work // TASK_WORK), int(work / PARALLEL_WORK) + 1)
-    plan = make_plan(model, Use(JACOBIAN, ceil_div(rows, min(2, segments)), sparse=False))
+    plan = make_plan(model, Use(JACOBIAN, ceil_div(rows, min(2, segments)), False, least_passes))
     segment_rows = round_up(ceil_div(rows, segments), plan.capacity)
     return JacobianJob(
         plan=plan,
         features=features_of(X, model.dtype),
         rows=rows,
         segment_rows=segment_rows,
-        **sized(ceil_div(rows, segment_rows), work, plan.n_values, model.dtype),
+        **sized(ceil_div(rows, segment_rows), work, plan.n_values + plan.n_merged, model.dtype),
     )
 
 

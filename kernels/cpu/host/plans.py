@@ -63,10 +63,10 @@ def merge_product(model: Model, merge: Merge) -> MergeProduct:
     return MergeProduct(by_dots=2 * n <= vector and k >= 4 * vector, m=m, k=k, n=n, **offsets)
 
 
-def gathered_passes(model: Model) -> tuple[int, int]:
+def gathered_passes(model: Model, forwards: bool) -> tuple[int, int]:
     """How many passes of a Jacobian give a row a stretch of values, and the lines of each."""
     inputs, outputs = model.sizes[0], model.sizes[-1]
-    if goes_forwards(model):
+    if forwards:
         return (inputs if inputs < 2 * STRETCH else STRETCH), outputs
     return min(outputs, ceil_div(2 * STRETCH, inputs)), inputs
 
@@ -114,7 +114,8 @@ def make_plan(model: Model, use: Use) -> Plan:
     width = ceil_div(layers[0].fan_out, lanes(dtype))
     if use.in_place:
         spare.append(round_up(layout.capacity, ROWS_BY_WIDTH[width]) * width * lanes(dtype))
-    passes, pass_lines = gathered_passes(model)
+    forwards = goes_forwards(model, layers)
+    passes, pass_lines = gathered_passes(model, forwards)
     if use.purpose == JACOBIAN and layout.rows_in_lanes:
         spare.append(passes * pass_lines * layout.unit_stride)
 
@@ -130,7 +131,7 @@ def make_plan(model: Model, use: Use) -> Plan:
         loss_parameter=model.loss_parameter,
         is_given_gradient=use.is_given_gradient,
         derivative_depth=len(layers) - (use.is_given_gradient and model.output == "identity"),
-        goes_forwards=goes_forwards(model),
+        goes_forwards=forwards,
         passes_at_once=passes if layout.rows_in_lanes else 1,
         spare_stride=spare_stride,
         n_values=layout.spare + round_up(max(spare, default=0), WIDEST_VECTOR),

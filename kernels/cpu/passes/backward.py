@@ -6,7 +6,7 @@ A layer's delta is the gradient of the loss at its z. It takes the place of the 
 from typing import Any
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
-from numbann.kernels.cpu.passes.block import NOWHERE, Block, Dense, logits_of, units_at
+from numbann.kernels.cpu.passes.block import NOWHERE, Block, Dense, locate, logits_of, units_at
 from numbann.kernels.cpu.passes.forward import forward_layers, load_inputs, load_targets, write_rows
 from numbann.kernels.cpu.passes.workers import as_reals
 from numbann.kernels.cpu.vector.activations import clear_weightless
@@ -109,7 +109,7 @@ def propagate(block: Block, index: int, first_unit: int, units: int) -> None:
             finish, gate = GATE, block.values + before.slopes
         elif before.rectifies:
             finish = RELU_GATE
-    w = View(block.params + layer.weights + first_unit, layer.fan_out, 1)
+    w = View(locate(block, layer.weights) + first_unit, layer.fan_out, 1)
     rows = (block.count + plan.row_multiple - 1) & -plan.row_multiple
     product = Product(x, w, delta, layer.fan_in, rows, units, View(None, 1, 0), finish, gate)
     if plan.rows_in_lanes or layer.fan_out == 1:

@@ -10,7 +10,7 @@ passes then gather in the block's spare room.
 
 from numbann.kernels.cpu.compiling.decorators import by_address, inlined
 from numbann.kernels.cpu.passes.backward import propagate
-from numbann.kernels.cpu.passes.block import NOWHERE, Block, head_lines, logits_of, units_at
+from numbann.kernels.cpu.passes.block import NOWHERE, Block, head_lines, locate, logits_of, units_at
 from numbann.kernels.cpu.passes.forward import forward_layers, write_rows
 from numbann.kernels.cpu.vector.copying import copy_exactly, fill
 from numbann.kernels.cpu.vector.heads import apply_output, through_softmax
@@ -34,7 +34,7 @@ def push_tangent(block: Block, by_input: int) -> None:
     for index in range(plan.depth):
         layer = plan.layers[index]
         first_row, fan_in = (by_input, 1) if index == 0 else (0, layer.fan_in)  # of W
-        w = View(block.params + (layer.weights + first_row * layer.fan_out), 1, layer.fan_out)
+        w = View(locate(block, layer.weights) + first_row * layer.fan_out, 1, layer.fan_out)
         x, h = units_at(block, layer.inputs), units_at(block, layer.outputs)
         finish, slopes = STORE if layer.slopes == NOWHERE else GATE, block.values + layer.slopes
         multiply(Product(h, w, x, layer.fan_out, rows, fan_in, View(None, 1, 0), finish, slopes))

@@ -96,8 +96,9 @@ def test_mirrored_candidates_score_the_same_in_any_slice(sizes):
     [[1, 2], [3, 40, 23], [31, 5, 90], [37, 5, 90], [5, 40, 9], [3, 50, 2], [33, 3]],
     ids=str,
 )
-def test_a_jacobian_whose_passes_are_written_together(sizes, output):
-    net, reference, X, *_ = problem("cpu", sizes, 150, activation="tanh", output=output)
+@pytest.mark.parametrize("activation", ["tanh", "identity"])
+def test_a_jacobian_whose_passes_are_written_together(sizes, output, activation):
+    net, reference, X, *_ = problem("cpu", sizes, 150, activation=activation, output=output)
     assert_close(net.jacobian(X), reference.jacobian(X), "float32")
 
 
