@@ -20,7 +20,7 @@ from numbann.progress import Monitor, Pace
 from numbann.searching.screening import Screen, is_worth_screening
 
 LARGEST_SLICE = 2**15  # candidates, which bounds a search's memory
-SMALLEST_SLICE = 16  # candidates that are scored in full, since each slice reads all of X
+SMALLEST_SLICE = 60  # candidates that are scored in full, since each slice reads all of X
 SHARE_SECONDS, SHARE_WORK = 1.0, 1e11  # for a joblib worker; multiply-adds take about as long
 NO_SCORES = Scores(np.empty(0), np.empty(0))
 NO_FINITE_FITNESS = "every candidate's fitness is NaN or infinite"

@@ -59,7 +59,7 @@ SCAN_COST = 4  # of looking at one value
 
 MOST_SEGMENTS = 64  # unless they would be longer than a task
 TASKS_PER_THREAD = 8  # so that the threads end at about the same time
-LARGEST_GROUP = 30  # candidates: a whole number of tiles
+LARGEST_GROUP = 60  # candidates: a whole number of tiles, and no more than the screen has bits
 GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
 SPILLED_GROUP_BYTES = 2**21  # ... or the third, which costs less than loading X for each candidate
 LEAST_SHARING = 4  # candidates that repay sharing X, or the tiles of a narrow first layer
