@@ -60,6 +60,7 @@ SCAN_COST = 4  # of looking at one value
 MOST_SEGMENTS = 64  # unless they would be longer than a task
 TASKS_PER_THREAD = 8  # so that the threads end at about the same time
 LARGEST_GROUP = 60  # candidates: a whole number of tiles, and no more than the screen has bits
+SMALL_GROUP = 18  # candidates: with fewer, loading X shows beside a narrow net's arithmetic
 GROUP_BYTES = 2**17  # a group's parameters stay in the second-level cache
 SPILLED_GROUP_BYTES = 2**21  # ... or the third, which costs less than loading X for each candidate
 LEAST_SHARING = 4  # candidates that repay sharing X, or the tiles of a narrow first layer
@@ -157,7 +158,7 @@ def forward_job(model: Model, X: Matrix, members: int) -> ForwardJob:
     purpose = FEW_OUTPUTS if are_few else OUTPUTS
     plan, work, segment_rows = segmented(model, purpose, X, readers, may_halve=members == 1)
     segments = ceil_div(rows, segment_rows)
-    most = members * segments // tasks_wanted(members * work)
+    most = largest_group(members, segments, tasks_wanted(members * work))
     fields = grouped(model, plan, X, members, False, most, shares_blocks=readers > 1)
     tasks = ceil_div(members, fields["group"]) * segments
     values = plan.n_values + fields["group"] * fields["slot_size"]
@@ -194,6 +195,12 @@ def tasks_wanted(work: float) -> int:
     """Enough to keep the threads busy to the end, and none of them too long."""
     threads = min(numba.config.NUMBA_NUM_THREADS, int(work / PARALLEL_WORK))
     return max(TASKS_PER_THREAD * threads if threads > 1 else 1, int(work // TASK_WORK))
+
+
+def largest_group(members: int, segments: int, tasks: int) -> int:
+    """To give about this many tasks. Each group loads X anew, so small ones may give fewer."""
+    enough = min(SMALL_GROUP, members * segments // ceil_div(tasks, TASKS_PER_THREAD // 2))
+    return max(members * segments // tasks, enough)
 
 
 def grouped(
@@ -248,7 +255,7 @@ def evaluate_job(
     # Pairs save half the noise, but a candidate that is alone reads X for itself.
     if candidates * NOISE_COST * model.n_params < rows * UNIT * model.sizes[0]:
         first_pair = None
-    most, alone = candidates * segments // wanted, first_pair or 0
+    most, alone = largest_group(candidates, segments, wanted), first_pair or 0
     fields = grouped(model, plan, X, candidates, draws, most, paired=first_pair is not None)
     fields["first_is_alone"] = alone
     groups = alone + ceil_div(candidates - alone, fields["group"])
