@@ -16,7 +16,8 @@ from numbann.cli import bench
 DOCS = Path(__file__).parent.parent / "docs"
 PEERS = ["NumPy", "scikit-learn", "PyTorch", "JAX", "ONNX Runtime"]
 LOOPS = ["Numba loop", "Python loop"]  # written by hand: no library
-WORST_SHOWN = 5  # for each seed
+WORST_SHOWN = 3  # for each seed
+SPREAD = ["Cases", "Median lead", "Least", "Most", "Under 2×"]
 # The tables' order and headings. Any other file comes last, under its own name.
 SUITES = {
     "test_network": "Network calls",
@@ -31,7 +32,7 @@ SUITES = {
     "test_scaling": "Ten times the work",
     "test_contention": "A busy machine",
     "test_startup": "Start-up",
-    "test_sweep": "The random sweep",
+    "test_sweep": "Random shapes",
 }
 PACKAGES = ["numba", "numpy", "scikit-learn", "torch", "jax", "onnxruntime"]
 
@@ -128,14 +129,31 @@ def table(rows):
     return markdown(header, lines)
 
 
-def tables(rows):
-    """One for each file of benchmarks."""
+def by_heading(rows):
+    """The rows of each file of benchmarks."""
     suites = {name: [] for name in SUITES}
     for row in rows:
         suites.setdefault(row.suite, []).append(row)
-    return [
-        f"### {SUITES.get(name, name)}\n\n{table(part)}" for name, part in suites.items() if part
-    ]
+    return {SUITES.get(name, name): part for name, part in suites.items() if part}
+
+
+def tables(rows):
+    return [f"### {heading}\n\n{table(part)}" for heading, part in by_heading(rows).items()]
+
+
+def spread(name, rows):
+    ratios = [row.ratio for row in rows]
+    figures = median(ratios), min(ratios), max(ratios)
+    return [name, str(len(ratios)), *map(times, figures), str(sum(r < 2 for r in ratios))]
+
+
+def overview(rows):
+    """A line for each table that has peers."""
+    lines = []
+    for heading, part in by_heading(row for row in rows if row.ratio).items():
+        anchor = re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+        lines.append(spread(f"[{heading}](#{anchor})", part))
+    return markdown(["Table", *SPREAD], lines)
 
 
 def sweep_summary(rows):
@@ -150,13 +168,9 @@ def sweep_summary(rows):
         groups["All seeds"] = rows
     groups["Without algebra"] = [row for row in rows if not row.info["algebra"]]
 
-    def spread(name, ratios):
-        figures = median(ratios), min(ratios), max(ratios)
-        return [name, str(len(ratios)), *map(times, figures), str(sum(r < 2 for r in ratios))]
-
     leads = markdown(
-        ["The sweep's `Network` calls", "Cases", "Median lead", "Least", "Most", "Under 2×"],
-        [spread(name, [row.ratio for row in part]) for name, part in groups.items() if part],
+        ["The sweep's `Network` calls", *SPREAD],
+        [spread(name, part) for name, part in groups.items() if part],
     )
     worst = markdown(
         ["Its worst cases", "numbann", "Against the fastest peer", "Of the BLAS rate"],
@@ -217,12 +231,18 @@ def main():
     parser.add_argument("--print", action="store_true", help="show the tables, and write nothing")
     arguments = parser.parse_args()
     machine, rows = read(arguments.results)
-    text = "\n".join(filter(None, [describe(machine), sweep_summary(rows), *tables(rows)]))
-    print(text)
+    parts = {
+        "summary": "\n".join(
+            filter(None, [describe(machine), overview(rows), sweep_summary(rows)])
+        ),
+        "results": "\n".join(tables(rows)),
+    }
+    print(*parts.values(), sep="\n")
     if not arguments.print:
         page = DOCS / "benchmarks.md"
-        marked = r"(?s)(?<=<!-- results -->\n).*(?=<!-- end of results -->)"
-        page.write_text(re.sub(marked, lambda _: text, page.read_text("utf-8")), "utf-8")
+        marked = r"(?s)(<!-- (\w+) -->\n).*(?=<!-- end of \2 -->)"
+        text = re.sub(marked, lambda found: found[1] + parts[found[2]], page.read_text("utf-8"))
+        page.write_text(text, "utf-8")
         chart(rows, DOCS / "benchmarks.png")
         search_chart(rows, DOCS / "search.png")
 

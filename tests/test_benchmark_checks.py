@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.cases import Case, titanic_case
 from benchmarks.peers import ours
-from benchmarks.report import SUITES, Row, sweep_summary, tables
+from benchmarks.report import SUITES, Row, overview, sweep_summary, tables
 from tests.problems import ROOT
 
 SEARCH = titanic_case("search", (16,), members=200)
@@ -119,6 +119,13 @@ def test_the_summary_of_a_sweep():
     ]
     rows.append(row({"numbann": 1, "scikit-learn": 40}, of_network=False, seed=0))
     assert "| All seeds | 3 | 3.0× | 1.50× | 9.0× | 1 |" in sweep_summary(rows)
+
+
+def test_the_overview_links_each_table_that_has_peers():
+    rows = [row({"numbann": 1, "JAX": lead}, "test_learning") for lead in (0.5, 3, 4)]
+    rows.append(row({"numbann": 1}, "test_startup"))
+    link = "[Learning inside a loop, on one thread](#learning-inside-a-loop-on-one-thread)"
+    assert overview(rows).splitlines()[2:] == [f"| {link} | 3 | 3.0× | 0.50× | 4.0× | 1 |"]
 
 
 def test_every_file_of_benchmarks_gets_a_table():
