@@ -132,6 +132,7 @@ def segmented(
     """A plan for fixed parameters, the work of one member, and the rows in a segment.
 
     `readers` is the number of members that could share a block of X once it is loaded.
+    Unless it `may_halve` them, few rows stay in one block, and so read the parameters once.
     """
     rows, nonzeros = Shape.of(X)
     layers = plan_merging(model, rows).layers

@@ -66,7 +66,8 @@ class Use(NamedTuple):
         return self.purpose in (BACKWARD, JACOBIAN)
 
     @property
-    def stores_all_slopes(self) -> bool:
+    def stores_relu_slopes(self) -> bool:
+        """Otherwise a ReLU's outputs show them."""
         return self.dropout or self.purpose == JACOBIAN
 
 
@@ -121,7 +122,7 @@ def rectifies(layers: Sequence[Layer], index: int, use: Use) -> bool:
     """Whether a layer's product applies its ReLU. Some first layers have no such product."""
     is_shared = use.purpose in (OUTPUTS, SCORES) and is_narrow(*layers[0][:2])
     special = index == 0 and (use.sparse or use.in_place or is_shared)
-    return layers[index].activation == "relu" and not (special or use.stores_all_slopes)
+    return layers[index].activation == "relu" and not (special or use.stores_relu_slopes)
 
 
 def has_rows_in_lanes(model: Model, layers: Sequence[Layer], use: Use) -> bool:

@@ -35,8 +35,8 @@ SPILL_BLOCKS = 16  # whose gradients add up in float32 before they join a total 
 def loss_gradient(block: Block) -> float:
     """After the forward pass: leave the last layer's delta, and return the weighted loss."""
     plan, logits = block.plan, logits_of(block)
-    is_there = plan.y == plan.z and not bool(block.weight)
-    loss: float = 0.0 if is_there else logit_gradient(plan.loss_gradient, logits)
+    y_is_delta = plan.y == plan.z and not bool(block.weight)
+    loss: float = 0.0 if y_is_delta else logit_gradient(plan.loss_gradient, logits)
     if not plan.rows_in_lanes:
         last = units_at(block, plan.layers[plan.depth - 1].outputs)
         copy_exactly(last, View(logits.z, logits.stride, 1), logits.outputs, logits.rows)

@@ -19,7 +19,7 @@ from numbann.kernels.cpu.vector.target import AHEAD, CACHE_LINE
 from numbann.kernels.cpu.vector.tiles import View, address
 from numbann.kernels.records import Bytes, Doubles, Indices
 
-ROWS_AHEAD = 32
+ROWS_AHEAD = 32  # of a shuffled table: about as many as are read while memory answers
 
 
 class Rows(NamedTuple):
