@@ -146,8 +146,6 @@ def fuses_last_two(model: Model, layers: Sequence[Layer], use: Use) -> bool:
         return False
     hidden, last = layers[-2:]
     is_small = hidden.fan_in < FUSED_INPUTS and last.fan_out <= MOST_OUTPUTS
-    if last.fan_out == MOST_OUTPUTS:  # few registers are left, for the sums or for an activation
-        is_small = hidden.fan_in < FUSED_INPUTS // 2 and hidden.activation in ("relu", "leaky_relu")
     return is_small and last.activation == "identity" and has_rows_in_lanes(model, layers, use)
 
 
